@@ -1,0 +1,1 @@
+"""Small networks trained with xai_rebel; each has a card with its recipe."""

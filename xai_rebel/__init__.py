@@ -1,0 +1,24 @@
+"""Readable equations for trained recurrent networks and for time series."""
+
+from importlib import import_module
+from typing import Any
+
+# Names load on first use, so that `xai-rebel --help` does not wait for torch.
+_HOMES = {
+    "Equations": "core.equations",
+    "InputError": "core.errors",
+    "System": "core.system",
+    "Trajectories": "core.trajectories",
+    "simulate": "core.system",
+}
+__all__ = sorted(_HOMES)
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _HOMES:
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    return getattr(import_module(f"{__name__}.{_HOMES[name]}"), name)
+
+
+def __dir__() -> list[str]:
+    return __all__

@@ -1,0 +1,1 @@
+"""What a System does: its stability, and which inputs matter."""

@@ -1,0 +1,1 @@
+"""The xai-rebel command."""

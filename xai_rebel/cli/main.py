@@ -1,0 +1,22 @@
+"""The entry point. Each command lives in its own module and imports the library when it runs."""
+
+import sys
+
+import typer
+
+from xai_rebel.core.errors import InputError
+
+app = typer.Typer(
+    help="Readable equations for trained recurrent networks and for time series.",
+    no_args_is_help=True,
+    add_completion=False,
+    pretty_exceptions_enable=False,
+    rich_markup_mode=None,
+)
+
+
+def main() -> None:
+    try:
+        app()
+    except (InputError, OSError) as error:
+        sys.exit(f"xai-rebel: {error}")

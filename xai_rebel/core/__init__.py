@@ -1,0 +1,1 @@
+"""Trajectories, systems, terms and the compiled kernels that everything else builds on."""

@@ -1,0 +1,130 @@
+"""Differential or difference equations as a System."""
+
+from typing import Any, Literal
+
+import numpy as np
+import sympy
+import torch
+from torch import Tensor
+from torchdiffeq import odeint
+
+from xai_rebel.core import rollout
+from xai_rebel.core.expansion import Expansion
+from xai_rebel.core.kernels import Limits
+from xai_rebel.core.library import TIME, Library
+from xai_rebel.core.system import ESCAPE_RADIUS, Kind, System
+
+TOLERANCE = 1e-10
+STEPS_PER_SAMPLE = 2000.0
+
+
+class Equations(System):
+    """An Expansion as dx/dt (a flow) or as the change over one step (a map).
+
+    `scale` is each variable's typical size; it makes tolerances independent of units. `step`
+    is differentiable torch, while `run` and `jacobian` are compiled.
+    """
+
+    scale: Tensor
+
+    def __init__(
+        self, expansion: Expansion, kind: Kind, dt: float, start: Any, scale: Any = 1.0
+    ) -> None:
+        super().__init__()
+        self.expansion, self.kind, self.dt = expansion, kind, dt
+        self.names, self.input_names = expansion.library.names, expansion.library.input_names
+        for name, value in (("start", start), ("scale", scale)):
+            values = torch.as_tensor(value, dtype=torch.float64)
+            self.register_buffer(name, values.expand(len(self.names)).clone())
+
+    @classmethod
+    def from_sympy(
+        cls,
+        sides: dict[sympy.Symbol, Any],
+        start: Any,
+        *,
+        kind: Kind = "flow",
+        dt: float = 1.0,
+        inputs: tuple[sympy.Symbol, ...] = (),
+    ) -> "Equations":
+        """From each variable's dx/dt, or for a map its next value, as SymPy expressions."""
+        changes = [
+            sympy.expand_mul(
+                sympy.S.Zero + side - (x if kind == "map" else 0)
+            ).as_coefficients_dict()
+            for x, side in sides.items()
+        ]
+        terms = list(dict.fromkeys(term for change in changes for term in change))
+        weights = [[float(change.get(term, 0)) for change in changes] for term in terms]
+        library = Library([x.name for x in sides], [u.name for u in inputs], terms)
+        return cls(Expansion(library, torch.tensor(weights, dtype=torch.float64)), kind, dt, start)
+
+    @property
+    def is_autonomous(self) -> bool:
+        return not any(term.has(TIME) for term in self.expansion.library.terms)
+
+    def field(
+        self, state: Tensor, input: Tensor | None = None, time: Tensor | float = 0.0
+    ) -> Tensor:
+        return self.expansion(state, input, time)
+
+    def step(self, state: Tensor, input: Tensor | None = None, time: float = 0.0) -> Tensor:
+        if self.kind == "map":
+            return state + self.field(state, input, time)
+        return (
+            self.scale
+            * odeint(
+                lambda now, x: (
+                    self.field(x * self.scale, input, time + now * self.dt) * (self.dt / self.scale)
+                ),
+                state / self.scale,
+                state.new_tensor([0.0, 1.0]),
+                rtol=TOLERANCE,
+                atol=TOLERANCE,
+            )[1]
+        )
+
+    def escape_radius(self) -> Tensor:
+        return ESCAPE_RADIUS * self.scale + self.start.abs()
+
+    def run(
+        self, starts: Tensor, steps: int, inputs: Tensor | None = None, times: Any = None
+    ) -> Tensor:
+        """As `System.run`, optionally sampled at `times`. Batched weights give one per trial."""
+        return self.roll_out(starts, steps, inputs, times)[..., 0]
+
+    def jacobian(self, states: Tensor, inputs: Tensor | None = None) -> Tensor:
+        held = None if inputs is None else inputs[:, None].expand(-1, 2, -1)
+        return self.roll_out(states, 2, held, derivatives="start")[:, 1, :, 1:]
+
+    def roll_out(
+        self,
+        starts: Tensor,
+        steps: int,
+        inputs: Tensor | None = None,
+        times: Any = None,
+        derivatives: Literal["none", "start"] = "none",
+    ) -> Tensor:
+        """`(trial, time, state, column)`: the state, then its derivatives by the start."""
+        library, parameters = self.expansion.library, self.expansion.parameter_vectors()
+        weights = np.atleast_2d(parameters)[:, : library.weight_count]
+        columns = library.columns(library.weights(np.abs(weights).sum(0)) != 0)
+        clock = self.dt * np.arange(float(steps)) if times is None else np.array(times, float)
+        if inputs is None:
+            firsts, drive = np.zeros(len(starts), int), np.zeros((steps, len(self.input_names)))
+        else:
+            firsts, clock = steps * np.arange(len(starts)), np.tile(clock, len(starts))
+            drive = inputs[:, :steps].detach().cpu().flatten(0, 1).contiguous().numpy()
+        scale, radius = self.scale.cpu().numpy(), self.escape_radius().cpu().numpy()
+        out = rollout.roll_out(
+            library.program(columns),
+            parameters[..., columns],
+            starts.detach().cpu().numpy(),
+            rollout.spans_of(firsts, steps),
+            clock,
+            drive,
+            rollout.scheme_for(self.kind, TOLERANCE),
+            Limits(TOLERANCE * scale, radius, STEPS_PER_SAMPLE),
+            derivatives,
+        )
+        return torch.from_numpy(out).unflatten(0, (len(starts), steps)).to(starts.device)

@@ -1,0 +1,306 @@
+"""The hot loops: evaluating terms, and rolling equations out with their sensitivities.
+
+A table of instructions drives them, so no model triggers a compile. They allocate nothing and
+use only scalars, slices and `math`, which keeps the same source valid as CUDA device code.
+"""
+
+import math
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import numba
+import numpy as np
+
+# An instruction is (operation, a, b). Leaves index their source by `a`; the others name slots.
+STATE, SHAPE, INPUT, TIME, CONSTANT, MULTIPLY, ADD, POWER, SIN, COS, EXP, LOG, TANH, RELU = range(
+    14
+)
+
+
+class Program(NamedTuple):
+    """Equations as data. Their parameters are one weight per entry, then the shape constants."""
+
+    code: np.ndarray  # (slot, 3) instructions; the first slots are the state
+    constants: np.ndarray  # (slot,) a constant's value or a power's exponent
+    entries: np.ndarray  # (weight, 2) the equation, and the slot of the term
+
+
+class Scheme(NamedTuple):
+    """An embedded Runge-Kutta pair whose last stage is the next step's first."""
+
+    tableau: np.ndarray  # (stage, stage); the last row gives the new state
+    error: np.ndarray  # (stage,) weights of the error estimate; empty for a map
+    order: float
+
+
+class Limits(NamedTuple):
+    tolerance: np.ndarray  # (state,) error allowed per step
+    radius: np.ndarray  # (state,) beyond this size a run has diverged
+    budget: float  # steps allowed per sample, on average
+
+
+class Scratch(NamedTuple):
+    values: np.ndarray  # (slot,)
+    gradients: np.ndarray  # (slot, state + shape)
+    jacobian: np.ndarray  # (state, state + shape)
+    stages: np.ndarray  # (stage + 2, state * width)
+
+
+def kernel(function: Callable[..., Any]) -> Any:
+    """Compiles without reference counting, and with only the fast-math flags that keep NaN."""
+    flags = {"contract", "arcp", "nsz", "reassoc"}
+    options: dict[str, Any] = {"nogil": True, "error_model": "numpy", "_nrt": False}
+    return numba.njit(cache=True, fastmath=flags, **options)(function)
+
+
+@numba.njit(inline="always")
+def _evaluate(
+    code: np.ndarray,
+    constants: np.ndarray,
+    shapes: np.ndarray,
+    inputs: np.ndarray,
+    time: float,
+    values: np.ndarray,
+    gradients: np.ndarray,
+    size: int,
+    directions: int,
+) -> None:
+    """Fills the slots after the state's, and their gradients along `directions`."""
+    for slot in range(size, len(code)):
+        operation, a, b = code[slot, 0], code[slot, 1], code[slot, 2]
+        if operation < MULTIPLY:
+            if operation == CONSTANT:
+                values[slot] = constants[slot]
+            elif operation == SHAPE:
+                values[slot] = shapes[a]
+            elif operation == INPUT:
+                values[slot] = inputs[a]
+            else:
+                values[slot] = time
+            continue
+        x, by_b = values[a], 0.0
+        if operation == MULTIPLY:
+            value, by_a, by_b = x * values[b], values[b], x
+        elif operation == ADD:
+            value, by_a, by_b = x + values[b], 1.0, 1.0
+        elif operation == POWER:
+            exponent = constants[slot]
+            if exponent == -1.0:
+                value = 1.0 / x
+                by_a = -value * value
+            else:
+                value, by_a = x**exponent, exponent * x ** (exponent - 1.0)
+        elif operation == SIN:
+            value, by_a = math.sin(x), math.cos(x)
+        elif operation == COS:
+            value, by_a = math.cos(x), -math.sin(x)
+        elif operation == EXP:
+            value = by_a = math.exp(x)
+        elif operation == LOG:
+            value, by_a = math.log(x), 1.0 / x
+        elif operation == TANH:
+            value = math.tanh(x)
+            by_a = 1.0 - value * value
+        else:
+            value, by_a = (x, 1.0) if x > 0.0 else (0.0, 0.0)
+        values[slot] = value
+        for j in range(directions):
+            gradients[slot, j] = by_a * gradients[a, j] + by_b * gradients[b, j]
+
+
+@kernel
+def seed_gradients(code: np.ndarray, size: int, gradients: np.ndarray) -> None:
+    """Sets the leaves' gradients, which never change: call it once per scratch."""
+    for slot in range(len(code)):
+        for j in range(gradients.shape[1]):
+            is_state = code[slot, 0] == STATE and code[slot, 1] == j
+            is_shape = code[slot, 0] == SHAPE and size + code[slot, 1] == j
+            gradients[slot, j] = 1.0 if is_state or is_shape else 0.0
+
+
+@numba.njit(inline="always")
+def field_into(
+    program: Program,
+    parameters: np.ndarray,
+    inputs: np.ndarray,
+    time: float,
+    point: np.ndarray,
+    width: int,
+    scratch: Scratch,
+    out: np.ndarray,
+) -> None:
+    """The field, and its action on the sensitivities.
+
+    `point` and `out` are `(state, width)` flattened. Column 0 is the state; then come, as far
+    as the width reaches, its derivatives by the start and by the parameters.
+    """
+    code, constants, entries = program
+    values, gradients, jacobian, _ = scratch
+    size, count = len(jacobian), len(entries)
+    by_parameters = width > 1 + size
+    directions = jacobian.shape[1] if by_parameters else size if width > 1 else 0
+    for i in range(size):
+        values[i] = point[i * width]
+        for j in range(directions):
+            jacobian[i, j] = 0.0
+    _evaluate(
+        code, constants, parameters[count:], inputs, time, values, gradients, size, directions
+    )
+    for j in range(len(out)):
+        out[j] = 0.0
+    for k in range(count):
+        i, slot, weight = entries[k, 0], entries[k, 1], parameters[k]
+        if by_parameters:
+            out[i * width + 1 + size + k] = values[slot]
+        if weight != 0.0:
+            out[i * width] += weight * values[slot]
+            for j in range(directions):
+                jacobian[i, j] += weight * gradients[slot, j]
+    if width > 1:
+        for i in range(size):
+            row = out[i * width + 1 : (i + 1) * width]
+            for j in range(size, directions):
+                row[count + j] = jacobian[i, j]
+            for j in range(size):
+                factor = jacobian[i, j]
+                if factor != 0.0:
+                    source = point[j * width + 1 : (j + 1) * width]
+                    for c in range(len(row)):
+                        row[c] += factor * source[c]
+
+
+@kernel
+def roll_out(
+    program: Program,
+    parameters: np.ndarray,
+    start: np.ndarray,
+    times: np.ndarray,
+    inputs: np.ndarray,
+    scheme: Scheme,
+    limits: Limits,
+    scratch: Scratch,
+    out: np.ndarray,
+) -> int:
+    """One run, sampled at `times` into `out`, `(time, state * width)`. Returns samples reached.
+
+    Steps adapt to the state's error alone. The sensitivities ride along through the same stages,
+    so they are the exact derivatives of the steps taken.
+    """
+    size, stages, count = len(start), scratch.stages, len(scheme.tableau)
+    width, is_map = out.shape[1] // size, len(scheme.error) == 0
+    state, point = stages[count], stages[count + 1]
+    for c in range(len(state)):
+        state[c] = 0.0
+    for i in range(size):
+        state[i * width] = start[i]
+        if width > 1:
+            state[i * width + 1 + i] = 1.0
+    steps_left, wanted, known = limits.budget * (len(times) + 8), math.inf, 0
+    for sample in range(len(times)):
+        row = out[sample]
+        for c in range(len(state)):
+            row[c] = state[c]
+        if sample + 1 == len(times):
+            break
+        time, held = times[sample], inputs[sample]
+        remaining = 1.0 if is_map else times[sample + 1] - time
+        if len(held):
+            known = 0
+        while remaining > 0.0:
+            steps_left -= 1.0
+            if steps_left < 0.0:
+                return sample + 1
+            step = remaining if wanted >= remaining else remaining / math.ceil(remaining / wanted)
+            for stage in range(known, count):
+                offset = 0.0
+                for c in range(len(state)):
+                    point[c] = state[c]
+                for earlier in range(stage):
+                    factor, slope = step * scheme.tableau[stage, earlier], stages[earlier]
+                    offset += factor
+                    if factor != 0.0:
+                        for c in range(len(point)):
+                            point[c] += factor * slope[c]
+                if not (is_map and stage):
+                    now = time + offset
+                    field_into(program, parameters, held, now, point, width, scratch, stages[stage])
+            if not is_map:
+                known, excess = 1, 1e-10
+                for i in range(size):
+                    error = 0.0
+                    for stage in range(count):
+                        error += scheme.error[stage] * stages[stage, i * width]
+                    share = abs(step * error) / limits.tolerance[i]
+                    excess = max(excess, share if share < 1e10 else 1e10)
+                # The power is slow, and most steps are cut short by the next sample anyway.
+                growth = 2.0 if excess < 0.01 else max(0.2, 0.9 * excess ** (-1.0 / scheme.order))
+                wanted = step * growth
+                if excess > 1.0:
+                    continue
+                first, last = stages[0], stages[count - 1]
+                for c in range(len(first)):
+                    first[c] = last[c]
+            state, point = point, state
+            time, remaining = time + step, remaining - step
+            for i in range(size):
+                if not abs(state[i * width]) < limits.radius[i]:
+                    return sample + 1
+    return len(times)
+
+
+@kernel
+def roll_out_jobs(
+    program: Program,
+    parameters: np.ndarray,
+    starts: np.ndarray,
+    spans: np.ndarray,
+    times: np.ndarray,
+    inputs: np.ndarray,
+    scheme: Scheme,
+    limits: Limits,
+    scratch: Scratch,
+    out: np.ndarray,
+) -> None:
+    """Runs each job over its rows of `times` and `inputs`, writing from its row of `out`.
+
+    A span is (first row, samples, first row of out). Rows after a divergence become NaN.
+    """
+    seed_gradients(program.code, starts.shape[1], scratch.gradients)
+    for job in range(len(starts)):
+        first, samples, row = spans[job, 0], spans[job, 1], spans[job, 2]
+        own = out[row : row + samples]
+        reached = roll_out(
+            program,
+            parameters[job if len(parameters) > 1 else 0],
+            starts[job],
+            times[first : first + samples],
+            inputs[first : first + samples],
+            scheme,
+            limits,
+            scratch,
+            own,
+        )
+        for sample in range(reached, samples):
+            for c in range(own.shape[1]):
+                own[sample, c] = math.nan
+
+
+@kernel
+def evaluate_terms(
+    program: Program,
+    shapes: np.ndarray,
+    states: np.ndarray,
+    times: np.ndarray,
+    inputs: np.ndarray,
+    scratch: Scratch,
+    out: np.ndarray,
+) -> None:
+    """Each entry's term at each state, into `(sample, entry)`."""
+    code, constants, entries = program
+    size, values, gradients = states.shape[1], scratch.values, scratch.gradients
+    for k in range(len(states)):
+        for i in range(size):
+            values[i] = states[k, i]
+        _evaluate(code, constants, shapes, inputs[k], times[k], values, gradients, size, 0)
+        for entry in range(len(entries)):
+            out[k, entry] = values[entries[entry, 1]]

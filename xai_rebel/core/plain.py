@@ -1,0 +1,22 @@
+"""Results as plain data."""
+
+import math
+from dataclasses import fields, is_dataclass
+from typing import Any
+
+FORMAT = 1
+
+
+def plain(value: Any) -> Any:
+    """Nested lists, dicts and numbers that are strict JSON; NaN and infinity become None."""
+    if is_dataclass(value):
+        return {field.name: plain(getattr(value, field.name)) for field in fields(value)}
+    if isinstance(value, dict):
+        return {str(key): plain(item) for key, item in value.items()}
+    if hasattr(value, "tolist"):
+        value = value.tolist()
+    if isinstance(value, list | tuple):
+        return [plain(item) for item in value]
+    if isinstance(value, complex):
+        return {"real": plain(value.real), "imag": plain(value.imag)}
+    return None if isinstance(value, float) and not math.isfinite(value) else value

@@ -1,0 +1,104 @@
+"""The interface that networks, fitted equations and drifts share, and their simulation."""
+
+from abc import ABC, abstractmethod
+from typing import Any, Literal
+
+import torch
+from torch import Tensor, nn
+
+from xai_rebel.core.errors import InputError
+from xai_rebel.core.trajectories import Trajectories
+
+Kind = Literal["map", "flow"]
+ESCAPE_RADIUS = 1e9
+
+
+class System(nn.Module, ABC):
+    """Anything with a pure, batched, differentiable `step`, in float64.
+
+    `dt` is the time that one step covers, and `start` the state `(state,)` that the system's
+    own run begins from. An omitted input is zero.
+    """
+
+    kind: Kind = "map"
+    dt: float = 1.0
+    names: tuple[str, ...]
+    input_names: tuple[str, ...] = ()
+    start: Tensor
+
+    @abstractmethod
+    def step(self, state: Tensor, input: Tensor | None = None) -> Tensor:
+        """The state one `dt` later: `(..., state)` and `(..., input)` give `(..., state)`."""
+
+    def field(self, state: Tensor, input: Tensor | None = None) -> Tensor:
+        """dx/dt of a flow; for a map, the change over one step. Zero at a fixed point."""
+        return self.step(state, input) - state
+
+    def forward(self, state: Tensor, input: Tensor | None = None) -> Tensor:
+        return self.step(state, input)
+
+    def jacobian(self, states: Tensor, inputs: Tensor | None = None) -> Tensor:
+        """∂step/∂state as `(batch, next state, state)`."""
+        derivative = torch.func.jacrev(self.step)
+        with torch.no_grad():
+            if inputs is None:
+                return torch.vmap(derivative)(states)
+            return torch.vmap(derivative)(states, inputs)
+
+    def escape_radius(self) -> Tensor:
+        """A run has diverged once a variable exceeds its entry in size."""
+        return ESCAPE_RADIUS * self.start.abs().clamp(min=1.0)
+
+    def run(self, starts: Tensor, steps: int, inputs: Tensor | None = None) -> Tensor:
+        """`steps` samples, the starts first, as `(trial, time, state)`; NaN once diverged.
+
+        Inputs are `(trial, time, input)`. Subclasses override this with compiled loops.
+        """
+        states = starts.new_empty(len(starts), steps, starts.shape[1])
+        states[:, 0] = state = starts.detach()
+        with torch.no_grad():
+            for k in range(1, steps):
+                state = self.step(state, None if inputs is None else inputs[:, k - 1])
+                states[:, k] = state
+        escaped = ~(states.abs() < self.escape_radius()).all(-1)
+        return states.masked_fill_(escaped.cummax(1).values[..., None], torch.nan)
+
+
+def simulate(
+    system: System, starts: Any = None, steps: int | None = None, inputs: Any = None
+) -> Trajectories:
+    """Runs a system freely for `steps` samples, the first of which is the start.
+
+    `starts` is `(state,)` or `(trial, state)`, by default the system's own. `inputs` is one
+    constant `(input,)`, or `(time, input)`, or `(trial, time, input)`; their length is the
+    default for `steps`.
+    """
+    size, width = len(system.names), len(system.input_names)
+    first = torch.atleast_2d(_like(system, system.start if starts is None else starts))
+    if first.ndim != 2 or first.shape[1] != size:
+        raise InputError(f"The starts have shape {tuple(first.shape)}: pass (trial, {size}).")
+    drive = torch.atleast_1d(_like(system, [0.0] * width if inputs is None else inputs))
+    if steps is None and drive.ndim > 1:
+        steps = drive.shape[-2]
+    if steps is None or steps < 1:
+        raise InputError(f"Cannot simulate {steps} steps: pass a positive number as steps.")
+    if drive.ndim == 1:
+        drive = drive.expand(steps, -1)
+    drive = drive[None] if drive.ndim == 2 else drive
+    trials = max(len(first), len(drive))
+    fits = drive.ndim == 3 and drive.shape[1] >= steps and drive.shape[2] == width
+    if not fits or {len(first), len(drive)} - {1, trials}:
+        raise InputError(
+            f"The inputs have shape {tuple(drive.shape)}: pass ({len(first)}, {steps}, {width}) "
+            "as (trial, time, input)."
+        )
+    drive = drive[:, :steps].expand(trials, -1, -1)
+    states = system.run(first.expand(trials, -1), steps, None if inputs is None else drive)
+    diverged = tuple(states[:, -1].isnan().any(-1).tolist())
+    return Trajectories(
+        tuple(states), tuple(drive), system.dt, system.names, system.input_names, diverged
+    )
+
+
+def _like(system: System, values: Any) -> Tensor:
+    return torch.as_tensor(values, dtype=system.start.dtype, device=system.start.device)

@@ -1,0 +1,1 @@
+"""Bayesian inference of a drift from noisy observations."""

@@ -1,0 +1,1 @@
+"""The pipeline from a network to equations, and its result."""

@@ -1,0 +1,1 @@
+"""Finding sparse equations for trajectories."""

@@ -1,0 +1,1 @@
+"""Recurrent networks as Systems: defining, loading, recording and training them."""
