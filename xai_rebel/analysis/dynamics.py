@@ -1,0 +1,119 @@
+"""A system at a constant input, in the dimensionless form that every analysis works on."""
+
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from xai_rebel.core.equations import Equations
+from xai_rebel.core.errors import InputError
+from xai_rebel.core.expansion import Expansion
+from xai_rebel.core.system import System
+
+# Growth rates per step below this cannot be told from rounding.
+NEUTRAL = 1e-9
+
+
+class Dynamics:
+    """States are NumPy arrays in units of the system's `scale`, and time is counted in steps.
+
+    That keeps every tolerance independent of the user's units, and is the one place where maps
+    and flows differ in how they are evaluated.
+    """
+
+    def __init__(self, system: System, input: Any = None, start: Any = None) -> None:
+        _check_system(system)
+        self.system, self.size, self.is_flow = system, len(system.names), system.kind == "flow"
+        self.scale = getattr(system, "scale", torch.ones(self.size)).double().cpu().numpy()
+        width = len(system.input_names)
+        self.input = _vector([0.0] * width if input is None else input, width, "input")
+        own = system.start if start is None else start
+        self.start = _vector(own, self.size, "start") / self.scale
+        # A map whose increment is the field: for equations, that gives a compiled Jacobian.
+        self._increments = None if self.is_flow else system
+        if self.is_flow and isinstance(system, Equations):
+            per_step = Expansion(system.expansion.library, system.expansion.weights * system.dt)
+            self._increments = Equations(per_step, "map", 1.0, system.start, system.scale)
+
+    def run(self, starts: np.ndarray, steps: int) -> np.ndarray:
+        """`(trial, time, state)`, the starts first; NaN once diverged."""
+        states = self.system.run(self._states(starts), steps, self._inputs(len(starts), steps))
+        return states.cpu().numpy() / self.scale
+
+    def field(self, points: np.ndarray) -> np.ndarray:
+        """The change per step at `(point, state)`."""
+        states = self._states(points)
+        if isinstance(self._increments, Equations):
+            change = self._increments.run(states, 2, self._inputs(len(points), 2))[:, 1] - states
+        else:
+            change = self._field_per_step(states, self._inputs(len(points)))
+        return change.detach().cpu().numpy() / self.scale
+
+    def field_jacobian(self, points: np.ndarray) -> np.ndarray:
+        if self._increments is not None:
+            return self._jacobian_of(self._increments, points) - np.eye(self.size)
+        inputs = self._inputs(len(points))
+        axes = (0, None if inputs is None else 0)
+        derivative = torch.vmap(torch.func.jacrev(self._field_per_step), axes)
+        return self._rescaled(derivative(self._states(points), inputs))
+
+    def step_jacobian(self, points: np.ndarray) -> np.ndarray:
+        return self._jacobian_of(self.system, points)
+
+    def modes(self, point: np.ndarray) -> np.ndarray:
+        """Growth rate + i·angular frequency per step of each mode at a point, slowest first."""
+        values = np.linalg.eigvals(self.field_jacobian(point[None])[0]).astype(complex)
+        if not self.is_flow:
+            with np.errstate(divide="ignore"):
+                values = np.log(values + 1)
+        return values[np.lexsort((-values.imag, -values.real))]
+
+    def _field_per_step(self, states: Tensor, inputs: Tensor | None) -> Tensor:
+        return self.system.field(states, inputs) * (self.system.dt if self.is_flow else 1.0)
+
+    def _jacobian_of(self, system: System, points: np.ndarray) -> np.ndarray:
+        return self._rescaled(system.jacobian(self._states(points), self._inputs(len(points))))
+
+    def _rescaled(self, jacobians: Tensor) -> np.ndarray:
+        return jacobians.detach().cpu().numpy() * (self.scale / self.scale[:, None])
+
+    def _states(self, points: np.ndarray) -> Tensor:
+        return torch.from_numpy(points * self.scale).to(self.system.start)
+
+    def _inputs(self, *shape: int) -> Tensor | None:
+        if not self.input.any():
+            return None
+        return torch.from_numpy(self.input).to(self.system.start).expand(*shape, -1)
+
+
+def length(vectors: np.ndarray) -> np.ndarray:
+    """The Euclidean norm along the last axis."""
+    return np.sqrt(np.einsum("...i,...i", vectors, vectors))
+
+
+def _check_system(system: Any) -> None:
+    if not isinstance(system, System):
+        raise InputError(
+            f"Cannot analyse a {type(system).__name__}: pass a System, such as "
+            "load_network(...), fit.system or explanation.system."
+        )
+    if not getattr(system, "is_autonomous", True):
+        raise InputError(
+            "The equations contain the time t, so they have no fixed points or attractors: "
+            "make the forcing an input, or fit them without t."
+        )
+
+
+def _vector(values: Any, size: int, what: str) -> np.ndarray:
+    remedy = f"pass {size} finite number{'s' * (size != 1)}" if size else "this system takes none"
+    try:
+        held = values.detach().cpu().numpy() if isinstance(values, Tensor) else values
+        vector = np.array(held, dtype=float, ndmin=1)
+    except (TypeError, ValueError):
+        raise InputError(f"The {what} is not a list of numbers: {remedy}.") from None
+    if vector.shape != (size,):
+        raise InputError(f"The {what} has shape {vector.shape}: {remedy}.")
+    if not np.isfinite(vector).all():
+        raise InputError(f"The {what} contains NaN or infinity: {remedy}.")
+    return vector
