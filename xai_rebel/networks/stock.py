@@ -1,0 +1,170 @@
+"""torch's RNN, GRU and LSTM in plain operations, with h and c of every layer as the state."""
+
+import re
+
+import torch
+from torch import Tensor, nn
+
+from xai_rebel.core.errors import InputError
+from xai_rebel.core.names import numbered
+from xai_rebel.networks import rollouts
+from xai_rebel.networks.network import Network, Observation
+from xai_rebel.networks.weights import Weights
+
+CELLS = {"tanh": rollouts.TANH, "relu": rollouts.RELU, "GRU": rollouts.GRU, "LSTM": rollouts.LSTM}
+STEPS_PER_CHUNK = 64
+
+
+class StockRNN(Network):
+    """The state is h, then for an LSTM c, of each layer in turn; the output is the top h.
+
+    Weights have a leading layer axis. In closed loop, `feedback` maps the top h to the first
+    layer's gates.
+    """
+
+    first_input: Tensor
+    feedback: Tensor
+    later_inputs: Tensor
+    recurrent: Tensor
+    input_bias: Tensor
+    recurrent_bias: Tensor
+    projection: Tensor
+
+    def __init__(self, weights: Weights, nonlinearity: str = "tanh") -> None:
+        """From the state dict of one layer or cell."""
+        if any(key.endswith("_reverse") for key in weights.values):
+            raise InputError(
+                "The layer is bidirectional, so its state depends on future inputs and it has no "
+                "causal dynamics to write equations for: explain a one-directional layer."
+            )
+        depths = [re.search(r"_(?:ih|hh)_l(\d+)$", key.lower()) for key in weights.values]
+        count = max((int(depth[1]) + 1 for depth in depths if depth), default=0)
+        suffixes = [f"_l{k}" for k in range(count)] or [""]
+        gates, width = weights.tensor(f"weight_hh{suffixes[0]}", "gates", "units").shape
+        projected = weights.has("weight_hr_l0")
+        units = gates // 4 if projected else width
+        cell = {1: nonlinearity, 3: "GRU", 4: "LSTM"}.get(
+            gates // units if gates % units == 0 else 0
+        )
+        if cell is None:
+            raise InputError(
+                f"The weight_hh{suffixes[0]} has shape {(gates, width)}: save it as torch does, "
+                "with 1, 3 or 4 times as many rows as columns, and an LSTM's weight_hr with it."
+            )
+        first_input = weights.tensor(f"weight_ih{suffixes[0]}", gates, "inputs")
+        parts = [("h", width), ("c", units if cell == "LSTM" else 0)]
+        labels = [f"{k}_" if len(suffixes) > 1 else "" for k in range(len(suffixes))]
+        names = (name for k in labels for part, size in parts for name in numbered(part + k, size))
+        super().__init__(tuple(names), first_input.shape[1])
+        self.cell, self.width, self.block = cell, width, len(self.names) // len(suffixes)
+
+        def stacked(name: str, layers: list[str], *shape: int) -> Tensor:
+            found = [weights.tensor(name + layer, *shape) for layer in layers]
+            return torch.stack(found) if found else first_input.new_zeros(len(suffixes), *shape)
+
+        biased = suffixes if any("bias_" in key.lower() for key in weights.values) else []
+        buffers = {
+            "first_input": first_input,
+            "feedback": first_input.new_zeros(gates, 0),
+            "later_inputs": stacked("weight_ih", suffixes[1:], gates, width * (count > 1)),
+            "recurrent": stacked("weight_hh", suffixes, gates, width),
+            "input_bias": stacked("bias_ih", biased, gates),
+            "recurrent_bias": stacked("bias_hh", biased, gates),
+            "projection": stacked("weight_hr", suffixes * projected, width, units * projected),
+        }
+        for name, values in buffers.items():
+            self.register_buffer(name, values)
+        kind = f"{cell} RNN" if gates == units else cell
+        self.description = f"{kind} with {f'{count} layers of ' if count > 1 else ''}{units} units"
+        self.description += f" projected to {width}" if projected else ""
+        self.set_readout(torch.eye(width, dtype=torch.float64))
+
+    def top(self, states: Tensor) -> Tensor:
+        """The last layer's h, which is what the torch layer returns."""
+        return states[..., -self.block :][..., : self.width]
+
+    def set_readout(self, weight: Tensor, bias: Tensor | None = None) -> None:
+        self.set_observation(Observation(weight, bias, self.top))
+
+    def fold_encoder(self, weight: Tensor, bias: Tensor) -> None:
+        """Takes as input u where the layer took `weight @ u + bias`."""
+        self.input_bias[0] += self.first_input @ bias
+        self.first_input = self.first_input @ weight
+        self.input_names = numbered("u", weight.shape[1])
+
+    def close_loop(self) -> None:
+        """Feeds the linear readout back as the next input."""
+        assert isinstance(self.observation, Observation)
+        check_loop(self)
+        self.fold_encoder(self.observation.weight, self.observation.bias)
+        self.feedback, self.first_input = self.first_input, self.first_input[:, :0]
+        self.input_names = ()
+        self.description += ", in closed loop"
+
+    def step(self, state: Tensor, input: Tensor | None = None) -> Tensor:
+        driven = self.input_bias[0]
+        if input is not None:
+            driven = driven + input @ self.first_input.T
+        if self.feedback.numel():
+            driven = driven + self.top(state) @ self.feedback.T
+        blocks: list[Tensor] = []
+        for layer, old in enumerate(state.split(self.block, -1)):
+            if layer:
+                below = blocks[-1][..., : self.width]
+                driven = self.input_bias[layer] + below @ self.later_inputs[layer - 1].T
+            blocks.append(self._step_layer(layer, old, driven))
+        return torch.cat(blocks, -1)
+
+    def _step_layer(self, layer: int, old: Tensor, driven: Tensor) -> Tensor:
+        h, c = old[..., : self.width], old[..., self.width :]
+        own = nn.functional.linear(h, self.recurrent[layer], self.recurrent_bias[layer])
+        if self.cell == "LSTM":
+            admit, keep, candidate, show = (driven + own).chunk(4, -1)
+            c = keep.sigmoid() * c + admit.sigmoid() * candidate.tanh()
+            h = show.sigmoid() * c.tanh()
+            return torch.cat(
+                [h @ self.projection[layer].T if self.projection.numel() else h, c], -1
+            )
+        if self.cell == "GRU":
+            cut = 2 * self.width
+            reset, keep = (driven[..., :cut] + own[..., :cut]).sigmoid().chunk(2, -1)
+            candidate = (driven[..., cut:] + reset * own[..., cut:]).tanh()
+            return candidate + keep * (h - candidate)
+        return (driven + own).tanh() if self.cell == "tanh" else (driven + own).relu()
+
+    def relu_form(self) -> dict[str, Tensor] | None:
+        """One relu layer has the form only while undriven, as its input acts inside the relu."""
+        if self.cell != "relu" or len(self.recurrent) > 1 or self.input_names:
+            return None
+        V = self.recurrent[0] + (self.feedback if self.feedback.numel() else 0)
+        b, zeros = self.input_bias[0] + self.recurrent_bias[0], torch.zeros_like(V)
+        W = torch.eye(len(V)).to(V)
+        return {"A": zeros, "W": W, "V": V, "b": b, "h": zeros[0], "C": zeros[:, :0]}
+
+    def run(self, starts: Tensor, steps: int, inputs: Tensor | None = None) -> Tensor:
+        if rollouts.suits_kernel(starts, self.recurrent.numel()):
+            matrices = (self.first_input, self.feedback, self.later_inputs, self.recurrent)
+            weights = (
+                CELLS[self.cell],
+                *(matrix.mT for matrix in matrices),
+                *(self.input_bias, self.recurrent_bias, self.projection.mT),
+            )
+            loop, gates = rollouts.stock_loop, self.recurrent.shape[1]
+            return rollouts.run_compiled(loop, weights, gates, self, starts, steps, inputs)
+        # In chunks, since the test for divergence would copy the whole of a large run.
+        states = starts.new_empty(len(starts), steps, starts.shape[1])
+        states[:, 0] = starts.detach()
+        for first in range(0, steps - 1, STEPS_PER_CHUNK):
+            chunk = states[:, first : first + STEPS_PER_CHUNK + 1]
+            drive = None if inputs is None else inputs[:, first:]
+            chunk.copy_(super().run(chunk[:, 0], chunk.shape[1], drive))
+        return states
+
+
+def check_loop(network: Network) -> None:
+    outputs, inputs = len(network.output_names), len(network.input_names)
+    if outputs != inputs:
+        raise InputError(
+            f"The network has {outputs} outputs and {inputs} inputs, so its output cannot be fed "
+            "back: leave out closed_loop, and pass the inputs that drive it."
+        )
