@@ -1,9 +1,11 @@
 """A system at a constant input, in the dimensionless form that every analysis works on."""
 
+from functools import reduce
 from typing import Any
 
 import numpy as np
 import torch
+from scipy.integrate import solve_ivp
 from torch import Tensor
 
 from xai_rebel.core.equations import Equations
@@ -13,6 +15,9 @@ from xai_rebel.core.system import System
 
 # Growth rates per step below this cannot be told from rounding.
 NEUTRAL = 1e-9
+# Beyond this many variables, Jacobians are too dear to form at every step or iteration.
+LARGE = 48
+FLOW_SAMPLES = 720
 
 
 class Dynamics:
@@ -61,13 +66,37 @@ class Dynamics:
     def step_jacobian(self, points: np.ndarray) -> np.ndarray:
         return self._jacobian_of(self.system, points)
 
+    def transport(self, point: np.ndarray, steps: float) -> tuple[np.ndarray, np.ndarray]:
+        """The path over `steps` steps, both ends included, and ∂end/∂point.
+
+        For a flow, `steps` need not be whole and the path has `FLOW_SAMPLES` intervals.
+        """
+        identity = np.eye(self.size)
+        if not self.is_flow:
+            path = self.run(point[None], int(steps) + 1)[0]
+            factors = self.step_jacobian(np.nan_to_num(path[:-1]))
+            return path, reduce(lambda product, factor: factor @ product, factors, identity)
+        times = np.linspace(0, steps, FLOW_SAMPLES + 1)
+        if isinstance(self.system, Equations):
+            start, inputs = self._states(point[None]), self._inputs(1, len(times))
+            out = self.system.roll_out(start, len(times), inputs, times * self.system.dt, "start")
+            return out[0, ..., 0].cpu().numpy() / self.scale, self._rescaled(out[0, -1, :, 1:])
+
+        def variational(_: float, flat: np.ndarray) -> np.ndarray:
+            rows = flat.reshape(-1, self.size)
+            return np.vstack([self.field(rows[:1]), rows[1:] @ self.field_jacobian(rows[:1])[0].T])
+
+        first, tolerances = np.vstack([point, identity]).ravel(), {"rtol": 1e-10, "atol": 1e-12}
+        solution = solve_ivp(
+            lambda *a: variational(*a).ravel(), (0, steps), first, "DOP853", times, **tolerances
+        )
+        rows = solution.y.T.reshape(-1, self.size + 1, self.size)
+        return rows[:, 0] * (1.0 if solution.success else np.nan), rows[-1, 1:].T
+
     def modes(self, point: np.ndarray) -> np.ndarray:
         """Growth rate + i·angular frequency per step of each mode at a point, slowest first."""
-        values = np.linalg.eigvals(self.field_jacobian(point[None])[0]).astype(complex)
-        if not self.is_flow:
-            with np.errstate(divide="ignore"):
-                values = np.log(values + 1)
-        return values[np.lexsort((-values.imag, -values.real))]
+        values = np.linalg.eigvals(np.nan_to_num(self.field_jacobian(point[None])[0]))
+        return slowest_first(values + 0j if self.is_flow else logarithm(values + 1))
 
     def _field_per_step(self, states: Tensor, inputs: Tensor | None) -> Tensor:
         return self.system.field(states, inputs) * (self.system.dt if self.is_flow else 1.0)
@@ -92,6 +121,22 @@ def length(vectors: np.ndarray) -> np.ndarray:
     return np.sqrt(np.einsum("...i,...i", vectors, vectors))
 
 
+def logarithm(multipliers: np.ndarray) -> np.ndarray:
+    """The complex logarithm, kept finite: a zero multiplier is rounding of a tiny one."""
+    return np.log(np.where(abs(multipliers) < 1e-16, 1e-16, multipliers) + 0j)
+
+
+def slowest_first(modes: np.ndarray) -> np.ndarray:
+    return modes[np.lexsort((-modes.imag, -modes.real))]
+
+
+def thinned(states: np.ndarray, count: int) -> np.ndarray:
+    """At most `count` rows, picked by the golden ratio so that no period can alias with them."""
+    if len(states) <= count:
+        return states
+    return states[(np.arange(count) * 0.6180339887498949 % 1 * len(states)).astype(int)]
+
+
 def _check_system(system: Any) -> None:
     if not isinstance(system, System):
         raise InputError(
@@ -103,6 +148,8 @@ def _check_system(system: Any) -> None:
             "The equations contain the time t, so they have no fixed points or attractors: "
             "make the forcing an input, or fit them without t."
         )
+    if isinstance(system, Equations) and system.expansion.weights.ndim > 2:
+        raise InputError("The equations hold a batch of weights: analyse one model at a time.")
 
 
 def _vector(values: Any, size: int, what: str) -> np.ndarray:

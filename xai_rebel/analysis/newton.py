@@ -6,19 +6,26 @@ from xai_rebel.analysis.dynamics import Dynamics, length
 
 ITERATIONS = 60
 STILL = 1e-12
+KRYLOV_DIRECTIONS = 20
 # Jacobian entries held at once.
 BATCH_ENTRIES = 4_000_000
 
 
-def descend(dynamics: Dynamics, starts: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+def descend(
+    dynamics: Dynamics, starts: np.ndarray, iterations: int = ITERATIONS, krylov: bool = False
+) -> tuple[np.ndarray, np.ndarray]:
     """Levenberg-Marquardt on the squared speed. Returns the points reached and their speeds.
 
     Damping makes it safe where the Jacobian is singular, as on a line of fixed points, and
-    leaves a point that finds no zero in a local minimum of the speed: a slow point.
+    leaves a point that finds no zero in a local minimum of the speed: a slow point. With `krylov`
+    each move stays within a few directions, and no Jacobian is formed.
     """
-    batches = -(-len(starts) * dynamics.size**2 // BATCH_ENTRIES)
+    if not len(starts):
+        return starts, np.empty(0)
+    entries = len(starts) * dynamics.size * (KRYLOV_DIRECTIONS if krylov else dynamics.size)
+    batches = np.array_split(starts, min(-(-entries // BATCH_ENTRIES), len(starts)))
     with np.errstate(all="ignore"):
-        parts = [_descend(dynamics, part) for part in np.array_split(starts, batches) if len(part)]
+        parts = [_descend(dynamics, batch, iterations, krylov) for batch in batches]
     return np.concatenate([p for p, _ in parts]), np.concatenate([s for _, s in parts])
 
 
@@ -26,26 +33,55 @@ def is_still(points: np.ndarray, speeds: np.ndarray) -> np.ndarray:
     return speeds <= STILL * (1 + length(points))
 
 
-def _descend(dynamics: Dynamics, starts: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+def _descend(
+    dynamics: Dynamics, starts: np.ndarray, iterations: int, krylov: bool
+) -> tuple[np.ndarray, np.ndarray]:
     points, fields = starts.copy(), dynamics.field(starts)
     speeds = np.nan_to_num(length(fields), nan=np.inf, posinf=np.inf)
     damping, active = np.full(len(points), 1e-6), np.flatnonzero(np.isfinite(speeds))
-    for _ in range(ITERATIONS):
+    for _ in range(iterations):
         if not len(active):
             break
-        jacobians = np.nan_to_num(dynamics.field_jacobian(points[active]))
-        transposed = jacobians.transpose(0, 2, 1)
-        normal = transposed @ jacobians
-        ridge = damping[active] * np.einsum("kii->k", normal) / dynamics.size + 1e-200
-        np.einsum("kii->ki", normal)[:] += ridge[:, None]
-        moves = np.linalg.solve(normal, transposed @ fields[active, :, None])[..., 0]
+        moves = _moves(dynamics, points[active], fields[active], damping[active], krylov)
         tried = points[active] - moves
         new_fields = dynamics.field(tried)
         new_speeds = length(new_fields)
         better = new_speeds < speeds[active]
+        # Creeping along a kink or a flat valley would use up every iteration for nothing.
+        stalled = better & (new_speeds > (1 - 1e-4) * speeds[active]) & (damping[active] > 1e-6)
         moved = active[better]
         points[moved], fields[moved] = tried[better], new_fields[better]
         speeds[moved] = new_speeds[better]
         damping[active] = np.maximum(damping[active] * np.where(better, 0.1, 30.0), 1e-14)
-        active = active[length(moves) > 1e-11 * (1 + length(tried))]
+        active = active[~stalled & (length(moves) > 1e-11 * (1 + length(tried)))]
     return points, speeds
+
+
+def _moves(
+    dynamics: Dynamics, points: np.ndarray, fields: np.ndarray, damping: np.ndarray, krylov: bool
+) -> np.ndarray:
+    """Damped least-squares moves. `images` holds the field's response to each direction."""
+    if krylov:
+        directions, images = _krylov_directions(dynamics, points, fields)
+    else:
+        images = dynamics.field_jacobian(points).transpose(0, 2, 1)
+    images = np.where(abs(images) < 1e100, images, 0.0)
+    normal = images @ images.transpose(0, 2, 1)
+    diagonal = np.einsum("kii->ki", normal)
+    diagonal += (damping * diagonal.mean(1) + 1e-200)[:, None]
+    amounts = np.linalg.solve(normal, images @ fields[..., None])[..., 0]
+    return (amounts[:, None] @ directions)[:, 0] if krylov else amounts
+
+
+def _krylov_directions(
+    dynamics: Dynamics, points: np.ndarray, fields: np.ndarray
+) -> tuple[np.ndarray, np.ndarray]:
+    """Arnoldi's process from the field at each point, by finite differences."""
+    directions, images = np.zeros((2, len(points), KRYLOV_DIRECTIONS, dynamics.size))
+    gap, fresh = 1e-7 * (1 + length(points))[:, None], fields
+    for k in range(KRYLOV_DIRECTIONS):
+        known = directions[:, :k]
+        fresh = fresh - ((known @ fresh[..., None]).transpose(0, 2, 1) @ known)[:, 0]
+        directions[:, k] = fresh / (length(fresh)[:, None] + 1e-300)
+        images[:, k] = fresh = (dynamics.field(points + gap * directions[:, k]) - fields) / gap
+    return directions, images

@@ -6,7 +6,7 @@ from typing import Any, Literal
 import numpy as np
 from scipy.fft import rfft
 
-from xai_rebel.analysis.dynamics import NEUTRAL, Dynamics, length
+from xai_rebel.analysis.dynamics import NEUTRAL, Dynamics, length, thinned
 from xai_rebel.analysis.lyapunov import leading_exponent
 from xai_rebel.analysis.newton import descend, is_still
 from xai_rebel.core.system import System
@@ -116,7 +116,7 @@ def _resting_point(dynamics: Dynamics, late: np.ndarray) -> tuple[np.ndarray, fl
     if rate > -NEUTRAL or distances.max() > length(late[: -len(recent)] - point).max() * 1.001:
         return None
     # The decay is certain once the nonlinear terms are too weak to undo it.
-    sample = recent[:: len(recent) // 128 + 1] - point
+    sample = thinned(recent, 128) - point
     linear = sample @ dynamics.field_jacobian(points)[0].T
     nonlinear = length(dynamics.field(point + sample) - linear).max()
     if nonlinear > 0.05 * min(-rate, 1.0) * distances.max():
