@@ -6,6 +6,11 @@ from typing import Any
 # Names load on first use, so that `xai-rebel --help` does not wait for torch.
 _HOMES = {
     "Equations": "core.equations",
+    "Fit": "identification.fit",
+    "Variant": "identification.thresholds",
+    "identify": "identification.identify",
+    "load_network": "networks.loading",
+    "terms": "core",
     "InputError": "core.errors",
     "System": "core.system",
     "Trajectories": "core.trajectories",
@@ -17,6 +22,8 @@ __all__ = sorted(_HOMES)
 def __getattr__(name: str) -> Any:
     if name not in _HOMES:
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    if name == "terms":
+        return import_module(f"{__name__}.core.terms")
     return getattr(import_module(f"{__name__}.{_HOMES[name]}"), name)
 
 

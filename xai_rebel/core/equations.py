@@ -60,6 +60,11 @@ class Equations(System):
         return cls(Expansion(library, torch.tensor(weights, dtype=torch.float64)), kind, dt, start)
 
     @property
+    def size(self) -> int:
+        """The number of terms; a map's lone x is not one."""
+        return int(self.expansion.weights.count_nonzero())
+
+    @property
     def is_autonomous(self) -> bool:
         return not any(term.has(TIME) for term in self.expansion.library.terms)
 

@@ -79,6 +79,7 @@ class Library:
         self._needs = self._dependencies()
         # (term, shape): whether the term contains the constant
         self.uses_shape = self._needs[:, len(names) : len(names) + len(self.shapes)]
+        self.is_timed = self._needs[:, self._slot_of[TIME]]
 
     def blank(self) -> np.ndarray:
         """Parameters with no weights, and the shapes at their first values."""

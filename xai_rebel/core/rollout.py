@@ -13,6 +13,7 @@ from xai_rebel.core.system import Kind
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")
+Derivatives = Literal["none", "start", "all"]
 # Starting threads costs about as much as writing this many numbers of output.
 WORTH_THREADS = 200_000
 
@@ -89,7 +90,7 @@ def roll_out(
     inputs: np.ndarray,
     scheme: Scheme,
     limits: Limits,
-    derivatives: Literal["none", "start", "all"] = "none",
+    derivatives: Derivatives = "none",
     rows: int | None = None,
 ) -> np.ndarray:
     """Runs one job per start and span, and returns `(row, state, width)`, NaN after divergence.

@@ -1,0 +1,162 @@
+"""From a finished search to a Fit: re-check the finalists, and measure every model honestly."""
+
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import torch
+
+from xai_rebel.core import printing, rollout
+from xai_rebel.core.distances import spread_out
+from xai_rebel.core.equations import Equations
+from xai_rebel.core.expansion import Expansion
+from xai_rebel.identification import holdout
+from xai_rebel.identification.engine import STIFF, Stage
+from xai_rebel.identification.fit import Fit, HeldOut, RunnerUp, Solution
+from xai_rebel.identification.front import NEGLIGIBLE
+from xai_rebel.identification.least_squares import Model, refit
+from xai_rebel.identification.moves import Moves
+from xai_rebel.identification.samples import Samples
+from xai_rebel.identification.shooting import Shooting
+from xai_rebel.identification.uncertainty import describe_terms
+
+FINALISTS = 4
+# Score that a model forfeits by blowing up far past data that stay in their range.
+BLOW_UP = 15.0
+FAR_PAST, LONGEST_RUN = 20, 20_000
+WINDOWS_PER_HORIZON = 10
+SOLVER_GAP = 1e-5
+
+
+@dataclass(frozen=True)
+class Judge:
+    """Measures models against one data set, of which `stretches` were held out."""
+
+    samples: Samples
+    dt: float
+    stretches: list[slice]
+    horizon: int
+    empty: Model
+    stage: Stage
+
+    @classmethod
+    def of(cls, stage: Stage, dt: float, stretches: list[slice]) -> "Judge":
+        """Runs are whole where the fit was, and otherwise as long as chaos lets them be."""
+        longest = int(np.diff(stage.samples.bounds).max()) - 1
+        horizon = (
+            longest if stage.free else min(WINDOWS_PER_HORIZON * stage.samples.window, longest)
+        )
+        return cls(stage.samples, dt, stretches, horizon, stage.starts.empty(), stage)
+
+    def system(self, model: Model) -> Equations:
+        expansion = Expansion.from_parameters(self.stage.starts.library, model.parameters)
+        samples = self.samples
+        return Equations(expansion, samples.kind, self.dt, samples.guess[0], samples.scale)
+
+    def error(self, model: Model | None, stretches: list[slice]) -> float:
+        if model is None:
+            return np.inf
+        library = self.stage.starts.library
+        return holdout.free_run_error(self.samples, library, model, stretches, self.horizon)
+
+    def held_out(self, best: Model) -> HeldOut:
+        steps = [stretch.stop - stretch.start - 1 for stretch in self.stretches]
+        samples = self.samples
+        noise = min(float(np.mean((samples.noise / samples.scale) ** 2)), best.loss)
+        baseline = self.error(self.empty, self.stretches)
+        return HeldOut(
+            sum(steps), min(self.horizon, max(steps)), baseline, noise * samples.is_resolved
+        )
+
+    def solution(self, problem: Shooting, model: Model, held_out_error: float) -> Solution:
+        columns = problem.library.columns(model.support | self.stage.lookahead(model))
+        local = problem.linearise(model.parameters, columns, model.nuisance, model.loss)
+        terms = (
+            ()
+            if local is None
+            else describe_terms(Moves(problem.library, model, columns, local), self.stage.search)
+        )
+        training_error = self.error(model, self.samples.trials)
+        return Solution(
+            self.system(model), terms, training_error, held_out_error, self.is_bounded(model)
+        )
+
+    def is_bounded(self, model: Model) -> bool:
+        """Runs far past the first trial, with its inputs repeated."""
+        samples, library, trial = self.samples, self.stage.starts.library, self.samples.trials[0]
+        rows = np.arange(min(FAR_PAST * trial.stop, LONGEST_RUN))
+        columns = library.columns(model.support)
+        run = rollout.roll_out(
+            library.program(columns),
+            model.parameters[columns],
+            samples.guess[:1],
+            rollout.spans_of(rows[:1], len(rows)),
+            samples.times[0] + rows * self.dt * max(1, samples.window // 4),
+            samples.inputs[rows % trial.stop],
+            rollout.scheme_for(samples.kind, 1e-4),
+            samples.limits(1e-4),
+        )
+        return bool(np.isfinite(run[-1]).all())
+
+    @cached_property
+    def stays_in_range(self) -> bool:
+        first = self.samples.guess[self.samples.trials[0]] / self.samples.scale
+        early = first[: max(len(first) * 4 // 5, 1)]
+        return bool((np.ptp(first, axis=0) - np.ptp(early, axis=0)).max() < 0.1)
+
+    def solvers_agree(self, model: Model) -> bool:
+        """Whether torchdiffeq's adaptive solver confirms the compiled steps along the data."""
+        system, rows = self.system(model), spread_out(len(self.samples.values), 32)
+        states, inputs = (
+            torch.from_numpy(a[rows]) for a in (self.samples.guess, self.samples.inputs)
+        )
+        compiled = system.run(states, 2, inputs[:, None].expand(-1, 2, -1))[:, 1]
+        if not compiled.isfinite().all():
+            return False
+        return bool(
+            ((system.step(states, inputs) - compiled).abs() < SOLVER_GAP * system.scale).all()
+        )
+
+
+def assess(trained: Stage, final: Stage, judge: Judge, settings: dict[str, Any], seed: int) -> Fit:
+    """`trained` saw no held-out data; `final` continued from it on all of them."""
+    search = final.search
+    search.prune(search.best, 1, iterations=4)
+    finalists = search.ranked()[:FINALISTS]
+    if judge.stays_in_range:
+        finalists.sort(
+            key=lambda model: search.score(model) + BLOW_UP * (not judge.is_bounded(model))
+        )
+    winner = next(filter(judge.solvers_agree, finalists), finalists[0])
+    front: list[Model] = []
+    for model in sorted((search.front() | {winner.size: winner}).values(), key=lambda m: m.size):
+        if model is winner or not front or model.loss < front[-1].loss:
+            front.append(model)
+    solutions = []
+    for model in front:
+        # Terms chosen with the held-out data in view may flatter, so the worse of two errors
+        # counts: theirs, and that of the terms which the training data alone chose.
+        blind = trained.search.best if model is winner else trained.search.front().get(model.size)
+        rivals = [trained.refitted(final, model), *([blind] if blind else [])]
+        error = max(judge.error(rival, judge.stretches) for rival in rivals)
+        problem, model = _polished(final, model) if model is winner else (final.problem, model)
+        solutions.append(judge.solution(problem, model, error))
+    runners_up = tuple(
+        RunnerUp(
+            tuple(printing.sides(judge.system(model), printing.DIGITS)),
+            search.score(model) - search.score(winner),
+        )
+        for model in finalists
+        if model is not winner
+    )
+    chosen = [model.size for model in front].index(winner.size)
+    return Fit(tuple(solutions), chosen, settings, seed, judge.held_out(winner), runners_up)
+
+
+def _polished(stage: Stage, model: Model) -> tuple[Shooting, Model]:
+    """Converged with an accurate solver and, in windows, with stiff joints."""
+    problem = stage.shooting(None if stage.free else STIFF, coarsest=1e-7)
+    start = problem.through(model, stage.problem.path(model))
+    polished = refit(problem, start, 0.1 * NEGLIGIBLE / stage.search.score.samples, 12)
+    return (problem, polished) if polished else (stage.problem, model)

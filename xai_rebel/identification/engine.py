@@ -1,0 +1,180 @@
+"""The refined search: regression starts, soft multiple shooting, then a free run if possible."""
+
+import logging
+from collections.abc import Iterable
+
+import numpy as np
+
+from xai_rebel.core.progress import report_progress
+from xai_rebel.identification.front import NEGLIGIBLE, Search
+from xai_rebel.identification.least_squares import EXACT, Model, refit
+from xai_rebel.identification.samples import Samples
+from xai_rebel.identification.shooting import Shooting
+from xai_rebel.identification.starts import Starts
+from xai_rebel.identification.thresholds import ThresholdSearch, Variant
+from xai_rebel.identification.weighting import Weighting
+
+log = logging.getLogger(__name__)
+
+LOOSE, FIRM, STIFF, RIGID = 0.3, 3.0, 15.0, 100.0
+# Budgets count numbers written by simulations, not seconds, so that results repeat.
+BUDGET = 6e7
+MOST_LOOKAHEAD, LOOKAHEAD_NUMBERS = 200, 8e6
+
+
+class Stage:
+    """A search on one data set: in windows whose joints have a stiffness, or on whole trials."""
+
+    def __init__(
+        self, samples: Samples, starts: Starts, weighting: Weighting, stiffness: float | None
+    ) -> None:
+        self.samples, self.starts, self.weighting = samples, starts, weighting
+        self.stiffness, self.free = stiffness, stiffness is None
+        self.problem = self.shooting(stiffness)
+        self.search = Search(self.problem, starts.offer, np.isfinite(samples.values).sum())
+
+    def shooting(self, stiffness: float | None, coarsest: float = 1e-4) -> Shooting:
+        window = None if stiffness is None else self.samples.window
+        precision, anchor = self.weighting.precision(self.samples), self.weighting.anchor
+        return Shooting(
+            self.samples, self.starts.library, precision, window, stiffness or 1.0, anchor, coarsest
+        )
+
+    @property
+    def is_exact(self) -> bool:
+        return bool(self.search.seen) and self.search.best.loss < 10 * EXACT
+
+    def enter(
+        self, model: Model, path: np.ndarray, ladder: Iterable[float], iterations: int = 20
+    ) -> Model | None:
+        """Fits a model from elsewhere, stiffening the joints of its windows step by step."""
+        for stiffness in ladder:
+            problem = self.shooting(stiffness)
+            if (fitted := refit(problem, problem.through(model, path), 0.01, iterations)) is None:
+                return None
+            model, path = fitted, problem.path(fitted)
+        return self.search.fit(self.problem.through(model, path), iterations)
+
+    def carry(self, source: "Stage", models: Iterable[Model]) -> None:
+        """Refits another stage's models here: directly, and gently if that goes badly."""
+        for model in models:
+            path = self._path_from(source, model)
+            direct = self.search.fit(self.problem.through(model, path), 10)
+            if self.free and (direct is None or direct.loss > 3 * model.loss + EXACT):
+                self.enter(
+                    model, path, (STIFF, RIGID) if not source.free else (FIRM, STIFF, RIGID), 10
+                )
+
+    def refitted(self, source: "Stage", model: Model) -> Model | None:
+        """Another stage's terms with coefficients fitted to these data; the search is untouched."""
+        start = self.problem.through(model, self._path_from(source, model))
+        return refit(self.problem, start, NEGLIGIBLE / self.search.score.samples, 10)
+
+    def _path_from(self, source: "Stage", model: Model) -> np.ndarray:
+        path = self.samples.guess.copy()
+        _, here, there = np.intersect1d(self.samples.rows, source.samples.rows, True, True)
+        path[here] = source.problem.path(model)[there]
+        return path
+
+    def explore(self, budget: float, reach: int = 2) -> None:
+        end = self.problem.work + budget * max(1.0, len(self.samples.scale) / 3)
+        self.search.explore(self.lookahead, lambda: self.problem.work < end, reach)
+
+    def lookahead(self, model: Model) -> np.ndarray:
+        count = min(MOST_LOOKAHEAD, int(LOOKAHEAD_NUMBERS / self.samples.values.size))
+        return self.starts.shortlist(model.support, count)
+
+    def leaders(self, count: int) -> list[Model]:
+        """The best models of the front, which differ in size."""
+        return sorted(self.search.front().values(), key=self.search.score)[:count]
+
+    def note(self, what: str) -> None:
+        if self.search.seen:
+            best, search = self.search.best, self.search
+            log.debug(
+                "%s: %d terms, loss %.3g, %.0f samples, %d seen, work %.2g",
+                *(
+                    what,
+                    best.size,
+                    best.loss,
+                    search.score.samples,
+                    len(search.seen),
+                    self.problem.work,
+                ),
+            )
+
+
+def discover(samples: Samples, starts: Starts, variant: Variant, rng: np.random.Generator) -> Stage:
+    """Searches from nothing."""
+    stage = Stage(samples, starts, Weighting.from_roughness(samples), FIRM)
+    tried: set[bytes] = set()
+
+    def start_from(model: Model) -> Model | None:
+        if (key := model.support.tobytes()) in tried:
+            return None
+        tried.add(key)
+        return stage.enter(model, samples.guess, [LOOSE], 12)
+
+    start_from(starts.empty())
+    for tier in starts.tiers():
+        report_progress("Regression", 0.1)
+        for model in starts.sparse(tier):
+            start_from(model)
+        stage.search.prune(stage.search.best, 0, patience=1)
+        stage.note("sparse starts")
+        if stage.is_exact and stage.search.best.support.sum(1).max() <= 3:
+            return stage
+    if not stage.is_exact:
+        report_progress("Searching thresholds", 0.25)
+        allowed = starts.tiers()[0 if len(samples.scale) > 2 else min(1, len(starts.tiers()) - 1)]
+        thresholds = ThresholdSearch(samples, starts, allowed, variant).run(rng)
+        finalists = [c.model for c in thresholds.finalists(thresholds.candidates.values(), 1)]
+        report_progress("Pruning", 0.4)
+        for model in [*finalists[:2], *starts.dense()]:
+            if stage.is_exact or stage.problem.work > BUDGET:
+                break
+            if fitted := start_from(model):
+                stage.search.prune(fitted, 0, patience=4)
+            stage.note(f"pruned from {model.size}")
+    report_progress("Adding and swapping terms", 0.55)
+    stage.explore(BUDGET / 2)
+    stage.note("explored")
+    return stage
+
+
+def tighten(source: Stage) -> Stage:
+    """Weighs the samples by the noise now seen, and moves to free runs unless they are chaotic."""
+    report_progress("Fitting free runs", 0.7)
+    samples, best = source.samples, source.search.best
+    weighting = Weighting.from_residuals(samples, source.problem.path(best))
+    stage = Stage(samples, source.starts, weighting, None)
+    stage.carry(source, source.leaders(4))
+    stage.note("free")
+    if not stage.search.seen or not _is_a_sound_free_run(stage, best):
+        stage = Stage(samples, source.starts, weighting, STIFF if weighting.is_noise else FIRM)
+        stage.carry(source, source.leaders(4))
+    stage.explore(BUDGET / 2 if stage.free else BUDGET / 6)
+    stage.note("tightened")
+    return stage
+
+
+def _is_a_sound_free_run(stage: Stage, windowed: Model) -> bool:
+    closest = min(stage.search.seen.values(), key=lambda model: model.loss)
+    predictable = stage.problem.amplification(closest) * closest.loss**0.5 < 100
+    return predictable and closest.loss < 2 * windowed.loss + min(0.2, 1e3 * windowed.loss) + EXACT
+
+
+def extend(source: Stage, samples: Samples) -> Stage:
+    """Continues a finished search on more data."""
+    report_progress("Refitting on all the data", 0.85)
+    for stiffness in (source.stiffness, STIFF if source.weighting.is_noise else FIRM, LOOSE):
+        stage = Stage(samples, source.starts, source.weighting, stiffness)
+        stage.carry(source, source.leaders(4))
+        if stage.search.seen and (
+            not stage.free or _is_a_sound_free_run(stage, source.search.best)
+        ):
+            break
+    stage.enter(source.starts.empty(), samples.guess, [])
+    stage.explore(BUDGET / 3, reach=1)
+    stage.note("extended")
+    return stage

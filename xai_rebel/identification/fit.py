@@ -1,0 +1,125 @@
+"""The result of `identify`."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from xai_rebel.core import printing
+from xai_rebel.core.equations import Equations
+from xai_rebel.core.front import OnAFront, r_squared
+from xai_rebel.core.plain import plain
+
+
+@dataclass(frozen=True)
+class Term:
+    """One coefficient with its 95% interval, given that the terms are the right ones.
+
+    `firmness` is the term's weight of evidence against dropping or replacing it, from 0 to 1.
+    `interchangeable` are the terms that fit about as well in its place.
+    """
+
+    equation: str
+    term: str
+    coefficient: float
+    interval: tuple[float, float]
+    firmness: float
+    interchangeable: tuple[str, ...]
+
+
+@dataclass(frozen=True)
+class Solution:
+    """One model of the front. Errors are 1 − R² of free runs, and variables count equally."""
+
+    system: Equations
+    terms: tuple[Term, ...]
+    training_error: float
+    held_out_error: float
+    is_bounded: bool
+
+    def to_dict(self) -> dict[str, Any]:
+        return plain({name: value for name, value in vars(self).items() if name != "system"})
+
+
+@dataclass(frozen=True)
+class HeldOut:
+    """The samples that were set aside, and the steps between restarts of a run through them.
+
+    `baseline` is the error of standing still there, and `noise` the error that noise alone causes.
+    """
+
+    samples: int
+    horizon: int
+    baseline: float
+    noise: float
+
+
+@dataclass(frozen=True)
+class RunnerUp:
+    """Other equations, and by how much their score is worse; under about 6 they are rivals."""
+
+    equations: tuple[str, ...]
+    score_gap: float
+
+
+@dataclass(frozen=True, repr=False)
+class Fit(OnAFront[Solution]):
+    """Equations for a time series, with what is known of how far to trust them."""
+
+    held_out: HeldOut
+    runners_up: tuple[RunnerUp, ...]
+
+    @property
+    def held_out_error(self) -> float:
+        return self.model.held_out_error
+
+    @property
+    def terms(self) -> tuple[Term, ...]:
+        return self.model.terms
+
+    @property
+    def dynamics_found(self) -> bool:
+        return self.size > 0
+
+    def to_dict(self) -> dict[str, Any]:
+        extras = {"held_out": self.held_out, "runners_up": self.runners_up}
+        return super().to_dict() | plain(extras) | {"dynamics_found": self.dynamics_found}
+
+    def __str__(self) -> str:
+        held_out, error = self.held_out, self.held_out_error
+        summary = (
+            f"{self.size} terms. Free run on {held_out.samples} held-out samples, "
+            f"{held_out.horizon} steps at a time: {r_squared(error)}. "
+            f"From the start of the data: {r_squared(self.model.training_error)}."
+        )
+        equations = [f"  {line}" for line in printing.lines(self.system)]
+        return "\n".join([summary, *self._cautions(), "", *equations, *self._table()])
+
+    def _cautions(self) -> list[str]:
+        held_out, error = self.held_out, self.held_out_error
+        trusted = max(error, self.model.training_error) < 0.5 + held_out.noise
+        if not self.dynamics_found:
+            return ["No dynamics were found: no term explains the data better than a constant."]
+        barely_moves = held_out.baseline < 2 * held_out.noise + 0.01
+        cautions = {
+            "Do not trust these equations: they miss most of what the data do.": not trusted,
+            "The held-out data barely move, so they are a weak test.": barely_moves,
+            "There they do no better than standing still.": not barely_moves
+            and error > 0.9 * held_out.baseline,
+            f"Noise alone limits the fit to about {r_squared(held_out.noise)}.": held_out.noise
+            > 0.01,
+            "Run far past the data, the equations grow without bound.": not self.model.is_bounded,
+        }
+        return [text for text, applies in cautions.items() if applies]
+
+    def _table(self) -> list[str]:
+        rows = [("equation", "term", "coefficient", "firmness", "")]
+        for term in self.terms:
+            spread = np.ptp(term.interval) / 2
+            rivals = ", ".join(term.interchangeable[:3])
+            note = f"the data can't tell it from {rivals}" if rivals else ""
+            value = f"{term.coefficient:.4g} ± {spread:.2g}"
+            rows.append((term.equation, term.term, value, f"{term.firmness:.2f}", note))
+        widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+        table = ["  " + "  ".join(map(str.ljust, row, widths)).rstrip() for row in rows]
+        return ["", *table] if self.terms else []

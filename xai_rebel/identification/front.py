@@ -1,0 +1,193 @@
+"""The search over supports: prune, add and swap terms, and keep the best model of each size."""
+
+from collections.abc import Callable
+from dataclasses import replace
+
+import numpy as np
+
+from xai_rebel.core.terms import Offer
+from xai_rebel.identification.least_squares import EXACT, SOLVER_ERROR, Model, Problem, refit
+from xai_rebel.identification.moves import Moves
+
+SHAPE_COST = 3.0
+# A refit has converged when a step would gain less score than this.
+NEGLIGIBLE = 0.05
+RUNNER_UP = 4.0
+
+
+class Criterion:
+    """An extended BIC, n ln(loss) + the cost of the terms, where lower is better.
+
+    n counts independent residuals, so smooth misfit buys few terms and white noise exactly
+    those that are significant. A term costs more the more terms are at least as simple.
+    """
+
+    def __init__(self, offer: Offer, samples: float, observations: float | None = None) -> None:
+        self.library, self.samples, complexity = offer.library, samples, offer.complexity
+        rivals = (complexity[:, None] >= complexity).sum(1)
+        costs = np.log(samples) + 2 * np.log(np.maximum(rivals, 2)) + 0.25 * complexity
+        # Where residuals are misfit, some exotic term always fits them a little: it pays double.
+        misfit_share = 1 - samples / (observations or samples)
+        self.term_costs = costs * (1 + misfit_share * ~offer.simple)
+        self.shape_cost = float(np.log(samples)) + SHAPE_COST
+
+    def misfit(self, loss: np.ndarray | float) -> np.ndarray:
+        return self.samples * np.log(loss + SOLVER_ERROR) + 3 * np.log(loss + EXACT)
+
+    def cost(self, support: np.ndarray) -> float:
+        shapes = np.count_nonzero(support.any(0) @ self.library.uses_shape)
+        return float(support.sum(0) @ self.term_costs + shapes * self.shape_cost)
+
+    def __call__(self, model: Model) -> float:
+        return float(self.misfit(model.loss)) + self.cost(model.support)
+
+    def of_moves(self, moves: Moves) -> np.ndarray:
+        """The predicted score of every neighbour."""
+        support, uses = moves.model.support, self.library.uses_shape
+        users = support.sum(0) @ uses
+        saved, paid = (
+            np.append((self.term_costs + self.shape_cost * (uses @ own))[flat[:-1] % len(uses)], 0)
+            for flat, own in ((moves.drops, users == 1), (moves.adds, users == 0))
+        )
+        return self.misfit(moves.losses) + self.cost(support) - saved[:, None] + paid
+
+
+class Search:
+    """Remembers every support that it has fitted on one Problem."""
+
+    def __init__(self, problem: Problem, offer: Offer, observations: float) -> None:
+        self._offer, self._observations = offer, observations
+        self.problem, self.library = problem, problem.library
+        self.score = Criterion(offer, observations)
+        self.seen: dict[bytes, Model] = {}
+        self._tried: set[bytes] = set()
+        self._scores: dict[bytes, float] = {}
+        self._lowest = np.inf
+
+    def ranked(self) -> list[Model]:
+        return [self.seen[key] for key in sorted(self._scores, key=self._scores.__getitem__)]
+
+    def front(self) -> dict[int, Model]:
+        """The best model of each size, smallest first."""
+        return dict(sorted({model.size: model for model in reversed(self.ranked())}.items()))
+
+    @property
+    def best(self) -> Model:
+        return self.seen[min(self._scores, key=self._scores.__getitem__)]
+
+    def fit(self, start: Model, iterations: int = 25, to_beat: float = np.inf) -> Model | None:
+        """Refits a start, and keeps it if it is the best so far on its support.
+
+        Gives up early if the score `to_beat` is out of reach.
+        """
+        self._tried.add(start.support.tobytes())
+        allowance, gain = to_beat - self.score.cost(start.support), NEGLIGIBLE / self.score.samples
+        model = refit(
+            self.problem,
+            start,
+            gain,
+            iterations,
+            lambda loss: bool(self.score.misfit(loss) > allowance),
+        )
+        if model is not None:
+            self.keep(model)
+        return model
+
+    def keep(self, model: Model) -> None:
+        key = model.support.tobytes()
+        if key in self.seen and self.seen[key].loss <= model.loss:
+            return
+        self.seen[key], self._scores[key] = model, self.score(model)
+        if model.loss < 0.97 * self._lowest:
+            # The closest fit shows best what is noise.
+            self._lowest, samples = model.loss, self.problem.effective_samples(model)
+            self.score = Criterion(self._offer, samples, self._observations)
+            self._scores = {key: self.score(model) for key, model in self.seen.items()}
+
+    def moves(self, model: Model, allowed: np.ndarray | None = None) -> Moves | None:
+        support = model.support if allowed is None else model.support | allowed
+        own = self.library.columns(model.support)
+        columns = self.library.columns(support)
+        local = self.problem.linearise(model.parameters, columns, model.nuisance, model.loss)
+        return (
+            None
+            if local is None or not len(own) + len(columns)
+            else Moves(self.library, model, columns, local)
+        )
+
+    def prune(
+        self, model: Model, smallest: int, patience: float = np.inf, iterations: int = 6
+    ) -> None:
+        """Drops terms one at a time, until `patience` drops in a row have not paid."""
+        lowest, misses = model, 0
+        while model.size > smallest and misses < patience:
+            if (moves := self.moves(model)) is None:
+                return
+            for drop in np.argsort(self.score.of_moves(moves)[:-1, -1])[:3]:
+                start = moves.apply(drop, -1)
+                known = self.seen.get(start.support.tobytes())
+                if smaller := known or self._fit_move(model, start, iterations):
+                    break
+            else:
+                return
+            model = smaller
+            paid = self.score(model) < self.score(lowest)
+            lowest, misses = (model, 0) if paid else (lowest, misses + 1)
+
+    def explore(
+        self, allowed: Callable[[Model], np.ndarray], more: Callable[[], bool], reach: int = 2
+    ) -> None:
+        """Tries the promising neighbours of the front within `reach` sizes of its best model."""
+        expanded: dict[bytes, float] = {}
+        while more() and self.seen:
+            ranked, front = self.ranked(), self.front()
+            near = 0 if ranked[0].loss < EXACT else reach
+            waiting = (
+                model
+                for rank, model in enumerate(ranked)
+                if model.loss < 0.9 * expanded.get(model.support.tobytes(), np.inf)
+                and -near <= model.size - ranked[0].size <= near
+                and (front[model.size] is model or rank <= near)
+            )
+            if (model := next(waiting, None)) is None:
+                return
+            expanded[model.support.tobytes()] = model.loss
+            if (moves := self.moves(model, allowed(model))) is not None:
+                self._try_neighbours(moves)
+
+    def _try_neighbours(self, moves: Moves) -> None:
+        scores, size = self.score.of_moves(moves), moves.model.size
+        cells = np.arange(scores.size).reshape(scores.shape)
+        kinds = (
+            (cells[:-1, -1], size - 1, 2),
+            (cells[:-1, :-1], size, 3),
+            (cells[-1, :-1], size + 1, 2),
+        )
+        for own, new_size, tries in kinds:
+            for cell in own.ravel()[np.argsort(scores.flat[own.ravel()])][: 2 * tries]:
+                start, rival = (
+                    moves.apply(*divmod(cell, scores.shape[1])),
+                    self.front().get(new_size),
+                )
+                if start.support.tobytes() in self._tried:
+                    continue
+                to_beat = np.inf if rival is None else self.score(rival) + RUNNER_UP
+                # A new shape constant may gain far more than its first value promises.
+                reshaped = (
+                    len(self.library.columns(start.support)) - new_size
+                    > len(moves.variances) - size
+                )
+                if not tries or (scores.flat[cell] > to_beat and not reshaped):
+                    break
+                self._fit_move(moves.model, start, 12, to_beat)
+                tries -= 1
+
+    def _fit_move(
+        self, origin: Model, start: Model, iterations: int, to_beat: float = np.inf
+    ) -> Model | None:
+        """A predicted start can overshoot into divergence; then the term is simply left out."""
+        plain = origin.parameters.copy()
+        plain[: start.support.size] *= start.support.ravel()
+        return self.fit(start, iterations, to_beat) or self.fit(
+            replace(origin, parameters=plain, support=start.support), iterations, to_beat
+        )

@@ -1,0 +1,119 @@
+"""Levenberg-Marquardt for the parameters of one support, on any Problem."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Protocol
+
+import numpy as np
+from scipy.linalg.lapack import dposv
+
+from xai_rebel.core.library import Library
+
+# Errors below this share of the variance are rounding and solver tolerance, not misfit.
+EXACT = 1e-13
+# Below this they may be the error of whatever solver made the data, which no term should chase.
+SOLVER_ERROR = 1e-8
+
+
+@dataclass(frozen=True)
+class Linearisation:
+    """A problem to first order at one point, with its nuisance unknowns solved for.
+
+    After a step δ in the linearised columns the loss is about ‖residual − jacobian δ‖², if the
+    nuisance moves to `nuisance + response @ (1, −δ)`.
+    """
+
+    loss: float
+    residual: np.ndarray  # (row,)
+    jacobian: np.ndarray  # (row, column)
+    nuisance: np.ndarray
+    response: np.ndarray  # (nuisance, 1 + column)
+
+
+class Problem(Protocol):
+    """A loss, as a share of the variance, over a library's parameters and some nuisance."""
+
+    library: Library
+
+    def linearise(
+        self, parameters: np.ndarray, columns: np.ndarray, nuisance: np.ndarray, expected: float
+    ) -> Linearisation | None:
+        """None if the model diverges. The `expected` loss says how accurately to integrate."""
+
+    def effective_samples(self, model: "Model") -> float:
+        """How many independent observations the model's residuals amount to."""
+
+
+@dataclass(frozen=True)
+class Model:
+    """Parameters in the library's flat layout, and the nuisance that goes with them."""
+
+    parameters: np.ndarray
+    support: np.ndarray  # (equation, term)
+    nuisance: np.ndarray
+    loss: float
+
+    @property
+    def size(self) -> int:
+        return int(np.count_nonzero(self.support))
+
+
+def refit(
+    problem: Problem,
+    model: Model,
+    gain: float,
+    iterations: int = 25,
+    is_hopeless: Callable[[float], bool] | None = None,
+) -> Model | None:
+    """Descends until a step promises less than the relative `gain`; None if the start diverges.
+
+    Gives up early once even the undamped step promises a loss that `is_hopeless`.
+    """
+    columns = problem.library.columns(model.support)
+    is_shape = columns >= problem.library.weight_count
+    parameters = model.parameters
+    here = problem.linearise(parameters, columns, model.nuisance, model.loss)
+    if here is None:
+        return None
+    damping, moved = 1e-7, True
+    for iteration in range(iterations):
+        if moved:
+            hessian, gradient = here.jacobian.T @ here.jacobian, here.residual @ here.jacobian
+            norms = np.sqrt(hessian.diagonal()) + 1e-150
+            hessian, gradient = hessian / np.outer(norms, norms), gradient / norms
+            at_rest = here.residual @ here.residual
+            lowest = max(at_rest - gradient @ _solve(hessian, gradient, 1e-13), 0.0)
+            if here.loss - lowest < gain * here.loss + 1e-3 * EXACT:
+                break
+            if iteration > 1 and is_hopeless and is_hopeless(lowest):
+                break
+        step = _solve(hessian, gradient, damping)
+        promised = max(at_rest - step @ (2 * gradient - hessian @ step), 0.0)
+        step /= norms
+        trial = parameters.copy()
+        trial[columns] += step
+        # Shapes move by factors, which keeps them positive.
+        shapes = parameters[columns[is_shape]]
+        trial[columns[is_shape]] = shapes * np.exp((step[is_shape] / shapes).clip(-1, 1))
+        shift = here.response[:, 0] / (1 + damping) - here.response[:, 1:] @ step
+        there = problem.linearise(trial, columns, here.nuisance + shift, promised)
+        moved = there is not None and there.loss < here.loss
+        if there is None or not moved:
+            damping = max(damping * 30, 1e-9)
+            if damping > 1e3:
+                break
+            continue
+        achieved = (here.loss - there.loss) / max(here.loss - promised, 1e-300)
+        stalled = here.loss - there.loss < 0.1 * gain * here.loss
+        damping *= 0.03 if achieved > 0.75 else 0.5 if achieved > 0.25 else 3
+        parameters, here, damping = trial, there, max(damping, 1e-13)
+        if stalled:
+            break
+    return Model(parameters, model.support, here.nuisance, here.loss)
+
+
+def _solve(hessian: np.ndarray, gradient: np.ndarray, damping: float) -> np.ndarray:
+    if not len(gradient):
+        return gradient
+    _, step, failed = dposv(hessian + damping * np.eye(len(gradient)), gradient)
+    return np.zeros_like(gradient) if failed else step

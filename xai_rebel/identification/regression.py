@@ -1,0 +1,214 @@
+"""Equations as a linear regression, in weak form: no derivative of the data is taken.
+
+Over each sampling interval, Δx = ∫ terms dt for a flow and Δx = terms for a map. Any weighted
+sum of such rows holds as well, and sums under smooth windows average the noise away.
+"""
+
+from collections.abc import Iterator
+
+import numpy as np
+from scipy import sparse
+from scipy.interpolate import make_interp_spline
+
+from xai_rebel.core import rollout
+from xai_rebel.core.distances import spread_out
+from xai_rebel.core.library import Library
+from xai_rebel.core.terms import Offer
+from xai_rebel.identification.samples import Samples
+
+GAUSS_NODES, GAUSS_WEIGHTS = np.polynomial.legendre.leggauss(3)
+MAX_ROWS = 1500
+SHAPE_GRID = 16
+
+
+class WeakForm:
+    """Rows for one curve through the samples, each summing about `width` intervals."""
+
+    def __init__(self, samples: Samples, curve: np.ndarray, width: int) -> None:
+        self.scale = samples.scale
+        parts = [_intervals(samples, curve, trial) for trial in samples.trials]
+        self._states, self._times, self._inputs, self._steps, changes = map(
+            np.concatenate, zip(*parts, strict=True)
+        )
+        self._windows = _windows(samples, width)
+        self.targets = self._windows @ changes
+
+    def design(self, library: Library, parameters: np.ndarray, terms: np.ndarray) -> np.ndarray:
+        """`(row, term)` for the masked terms; a term that is undefined somewhere is all zero."""
+        support = np.zeros((len(library.names), len(terms)), bool)
+        support[0] = terms
+        columns = library.columns(support)
+        shapes = parameters[columns[terms.sum() :]]
+        values = rollout.evaluate_terms(
+            library.program(columns), shapes, self._states, self._times, self._inputs
+        )
+        values[:, ~np.isfinite(values.sum(0))] = 0.0
+        values = values.reshape(*self._steps.shape, -1)
+        return self._windows @ np.einsum("kn,knt->kt", self._steps, values)
+
+    def tuned_shapes(self, offer: Offer) -> np.ndarray:
+        """Blank parameters, with each shape where its terms best complete the simplest ones."""
+        library, parameters = offer.library, offer.library.blank()
+        simple = (offer.complexity <= 2) & offer.simple
+        base = _orthonormal(self.design(library, parameters, simple))
+        left = self.targets - base @ (base.T @ self.targets)
+        floor = 1e-14 * (self.targets**2).sum(0) + 1e-300
+
+        def misfit(shape: int, value: float) -> float:
+            parameters[library.weight_count + shape] = value
+            own = _unit_columns(self.design(library, parameters, library.uses_shape[:, shape]))[0]
+            own = _orthonormal(own - base @ (base.T @ own), normalise=False)
+            return float(np.log(((left - own @ (own.T @ left)) ** 2).sum(0) + floor).sum())
+
+        for shape, (low, high) in enumerate(offer.ranges):
+            if not library.uses_shape[:, shape].any():
+                continue
+            # A forcing frequency has a narrow optimum, so terms of time get a finer grid.
+            fine = any(library.is_timed[library.uses_shape[:, shape]])
+            for points in (SHAPE_GRID * (16 if fine else 1), 7, 7):
+                grid = np.geomspace(low, high, points)
+                best = int(np.argmin([misfit(shape, value) for value in grid]))
+                low, high = grid[max(best - 1, 0)], grid[min(best + 1, points - 1)]
+            parameters[library.weight_count + shape] = grid[best]
+        return parameters
+
+
+def _intervals(samples: Samples, curve: np.ndarray, trial: slice) -> tuple[np.ndarray, ...]:
+    """Quadrature points (states, times, inputs), their weights, and each interval's change."""
+    times, inputs = samples.times[trial], samples.inputs[trial][:-1]
+    if samples.kind == "map":
+        path = samples.filled(curve)[trial] if np.isnan(curve[trial]).any() else curve[trial]
+        return path[:-1], times[:-1], inputs, np.ones((len(inputs), 1)), np.diff(path, axis=0)
+    half = np.diff(times)[:, None] / 2
+    points = (times[:-1, None] + half * (1 + GAUSS_NODES)).ravel()
+    states, path = [], []
+    for x in curve[trial].T:
+        seen = ~np.isnan(x)
+        # High degrees ring across gaps.
+        degree = 5 if seen.all() and len(x) > 5 else 3 if seen.sum() > 3 else 1
+        spline = make_interp_spline(times[seen], x[seen], degree)
+        states.append(spline(points.clip(times[seen][0], times[seen][-1])))
+        path.append(spline(times.clip(times[seen][0], times[seen][-1])))
+    held = np.repeat(inputs, len(GAUSS_NODES), axis=0)
+    return np.transpose(states), points, held, half * GAUSS_WEIGHTS, np.diff(path).T
+
+
+def _windows(samples: Samples, width: int) -> sparse.csr_array:
+    """`(row, interval)` Hann windows, weaker where samples are missing or the curve is unsure."""
+    doubt = np.abs(samples.roughness / samples.scale).sum(1)
+    doubt = doubt + 3 * np.median(doubt) + 1e-12
+    if samples.kind == "map":  # nothing is interpolated
+        doubt[:] = 1.0
+    missing, stride = np.isnan(samples.values).any(1), max(width // 4, 1)
+    rows, columns, weights, count = [], [], [], 0
+    for number, trial in enumerate(samples.trials):
+        intervals = trial.stop - trial.start - 1
+        own = min(width, intervals)
+        covered = trial.start + np.arange(0, intervals - own + 1, stride)[:, None] + np.arange(own)
+        window = np.hanning(own + 2)[1:-1]
+        gaps = (missing[covered] | missing[covered + 1]) @ window / window.sum()
+        trust = (1.01 - gaps) / ((doubt[covered] + doubt[covered + 1]) @ window)
+        rows.append(np.repeat(count + np.arange(len(covered)), own))
+        columns.append((covered - number).ravel())
+        weights.append(np.outer(trust, window).ravel())
+        count += len(covered)
+    data, place = np.concatenate(weights), (np.concatenate(rows), np.concatenate(columns))
+    shape = count, len(samples.values) - len(samples.trials)
+    return sparse.csr_array((data / data.max(), place), shape)[spread_out(count, MAX_ROWS)]
+
+
+def _unit_columns(design: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    norms = np.linalg.norm(design, axis=0)
+    norms[norms == 0] = 1.0
+    return design / norms, norms
+
+
+def _orthonormal(design: np.ndarray, normalise: bool = True) -> np.ndarray:
+    left, sizes, _ = np.linalg.svd(_unit_columns(design)[0] if normalise else design, False)
+    return left[:, sizes > 1e-9]
+
+
+class Regression:
+    """One design against every equation, compressed by a single QR factorisation."""
+
+    def __init__(self, design: np.ndarray, targets: np.ndarray) -> None:
+        self.rows, count = design.shape
+        unit, self._norms = _unit_columns(design)
+        scaled, self._target_norms = _unit_columns(targets)
+        triangle = np.linalg.qr(np.hstack([unit, scaled]), mode="r")
+        self._design, self._targets = triangle[:, :count], triangle[:, count:]
+
+    def solve(self, equation: int, support: np.ndarray) -> np.ndarray:
+        """Least-squares weights `(term,)` on a support."""
+        return self._standardised(equation, support) * self._target_norms[equation] / self._norms
+
+    def misfit(self, equation: int, support: np.ndarray) -> float:
+        """The share of the equation's target that the support leaves unexplained."""
+        fitted = self._design @ self._standardised(equation, support)
+        return float(((self._targets[:, equation] - fitted) ** 2).sum())
+
+    def _standardised(self, equation: int, support: np.ndarray) -> np.ndarray:
+        weights = np.zeros(len(support))
+        target = self._targets[:, equation]
+        weights[support] = np.linalg.lstsq(self._design[:, support], target, rcond=1e-11)[0]
+        return weights
+
+    def gains(self, equation: int, support: np.ndarray) -> np.ndarray:
+        """The share of the support's misfit that each further term would remove."""
+        basis = _orthonormal(self._design[:, support])
+        both = np.column_stack([self._design, self._targets[:, equation]])
+        left = _unit_columns(both - basis @ (basis.T @ both))[0]
+        return np.where(support, 0.0, (left[:, -1] @ left[:, :-1]) ** 2)
+
+    def threshold_path(self, equation: int, allowed: np.ndarray) -> list[tuple[float, np.ndarray]]:
+        """The supports of thresholded least squares, each with the lowest threshold that gives it.
+
+        Thresholds apply to coefficients of standardised terms, so they have no units.
+        """
+        sizes: dict[bytes, np.ndarray] = {}
+        path: list[tuple[float, np.ndarray]] = []
+        threshold = 0.0
+        while not path or path[-1][1].any():
+            support, next_change = allowed, np.inf
+            while True:
+                if (key := support.tobytes()) not in sizes:
+                    sizes[key] = np.abs(self._standardised(equation, support))
+                kept = sizes[key] > threshold
+                next_change = min(next_change, sizes[key][kept].min(initial=np.inf))
+                if (kept == support).all():
+                    break
+                support = kept
+            if not path or (support != path[-1][1]).any():
+                path.append((threshold, support))
+            threshold = max(next_change, 1.05 * threshold, 1e-6)
+        return path
+
+    def best_subsets(
+        self, equation: int, allowed: np.ndarray, penalties: np.ndarray, largest: int, beam: int
+    ) -> Iterator[np.ndarray]:
+        """For each size in turn, the support of lowest ln(misfit) + penalties, by beam search."""
+        terms = np.flatnonzero(allowed)
+        both = np.column_stack([self._design[:, terms], self._targets[:, equation]])
+        left = np.linalg.qr(both, mode="r")[None]  # per member: what its terms leave of each column
+        members: list[frozenset[int]] = [frozenset()]
+        paid = np.zeros(1)
+        for _ in range(min(largest, len(terms))):
+            squares = np.einsum("brt,brt->bt", left, left)
+            overlap = np.einsum("brt,br->bt", left[..., :-1], left[..., -1])
+            misfits = squares[:, -1:] - overlap**2 / np.maximum(squares[:, :-1], 1e-300)
+            scores = np.log(misfits.clip(0) + 1e-15 * squares[:, -1:] + 1e-22)
+            scores = np.where(
+                squares[:, :-1] > 1e-20, scores + paid[:, None] + penalties[terms], np.inf
+            )
+            grown: dict[frozenset[int], tuple[int, int]] = {}
+            for flat in np.argsort(scores, axis=None)[: min(4 * beam, np.isfinite(scores).sum())]:
+                parent, term = divmod(int(flat), len(terms))
+                if len(grown) < beam:
+                    grown.setdefault(members[parent] | {term}, (parent, term))
+            if not grown:
+                return
+            members, (parents, added) = list(grown), np.transpose(list(grown.values()))
+            left, paid = left[parents], paid[parents] + penalties[terms[added]]
+            unit = left[np.arange(len(left)), :, added] / np.sqrt(squares[parents, added])[:, None]
+            left -= unit[:, :, None] * (unit[:, None, :] @ left)
+            yield np.isin(np.arange(len(allowed)), terms[list(members[0])])
