@@ -4,6 +4,8 @@ import sys
 
 import typer
 
+from xai_rebel.cli.drift import drift
+from xai_rebel.cli.identify import identify
 from xai_rebel.core.errors import InputError
 
 app = typer.Typer(
@@ -13,6 +15,8 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     rich_markup_mode=None,
 )
+for command in (identify, drift):
+    app.command()(command)
 
 
 def main() -> None:

@@ -1,0 +1,68 @@
+"""`xai-rebel identify`."""
+
+from enum import StrEnum
+from typing import Annotated
+
+import typer
+
+from xai_rebel.cli import options
+from xai_rebel.cli.output import progress_bar, show
+
+
+class Family(StrEnum):
+    trigonometric = "trigonometric"
+    rational = "rational"
+    exponential = "exponential"
+    tanh = "tanh"
+    relu = "relu"
+    time = "time"
+
+
+def identify(
+    file: options.SeriesFile,
+    dt: options.Dt = None,
+    kind: options.KindOption = options.Kind.flow,
+    degree: Annotated[
+        int | None,
+        typer.Option(min=0, help="Use polynomials of this degree, not the default library."),
+    ] = None,
+    family: Annotated[
+        list[Family] | None, typer.Option(help="Add a family of terms to the polynomials.")
+    ] = None,
+    max_terms: options.MaxTerms = None,
+    refine: options.Refine = True,
+    columns: options.Columns = None,
+    drop: options.Drop = None,
+    inputs: Annotated[str | None, typer.Option(help="Columns that are external inputs.")] = None,
+    time: Annotated[str | None, typer.Option(help="The time column.")] = None,
+    trial: Annotated[str | None, typer.Option(help="The column that tells trials apart.")] = None,
+    array: Annotated[str | None, typer.Option(help="The array or sheet to read.")] = None,
+    transpose: options.Transpose = False,
+    out: options.Out = None,
+    json: options.Json = False,
+    seed: options.Seed = 0,
+) -> None:
+    """Find sparse equations for a time series."""
+    with progress_bar():
+        import xai_rebel as rebel
+
+        data = rebel.read_series(
+            file,
+            dt=dt,
+            columns=options.listed(columns),
+            drop=options.listed(drop),
+            inputs=options.listed(inputs),
+            time=time,
+            trial=trial,
+            array=array,
+            transpose=transpose,
+            default_dt=1.0 if kind == "map" else None,
+        )
+        terms = None
+        if degree is not None or family:
+            first = rebel.terms.polynomials(2 if degree is None else degree)
+            terms = sum((getattr(rebel.terms, name)() for name in family or ()), first)
+        fit = rebel.identify(
+            data, kind=kind.value, terms=terms, max_terms=max_terms, refine=refine, seed=seed
+        )
+    show(fit, out, json)
