@@ -1,20 +1,24 @@
 """Finds the attractors that many starts reach, and how the starts divide among them."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
 
-from xai_rebel.analysis.cycles import attracting_cycle, fills_a_surface
-from xai_rebel.analysis.dynamics import Dynamics, length, thinned
+from xai_rebel.analysis.cycles import attracting_cycle
+from xai_rebel.analysis.dynamics import NEUTRAL, Dynamics, length, thinned
 from xai_rebel.analysis.fixed_points import fixed_orbit
+from xai_rebel.analysis.lyapunov import spectrum
 from xai_rebel.analysis.orbits import Orbit, distance_to, extent, resolution
-from xai_rebel.analysis.verdict import LongRun, follow
+from xai_rebel.analysis.verdict import LongRun, follow, must_decay
 
 DIVERGED, UNRESOLVED = -1, -2
 FIRST_ROUND = 256
 # Runs judged in full. A conservative system would otherwise need one for every start.
 MOST_JUDGED = 12
+# A run that stays on a chaotic set for this many e-folds of separation is counted for it.
+TRUSTED_GROWTH = 100
+TORUS_STEPS = 4000
 NUMBERS_AT_ONCE = 2_000_000
 
 
@@ -30,12 +34,18 @@ class LimitSet:
     @classmethod
     def of(cls, dynamics: Dynamics, orbit: Orbit, run: LongRun | None = None) -> "LimitSet":
         if orbit.period:
-            name = "limit cycle" if dynamics.is_flow else f"{orbit.period:.0f}-cycle"
+            of_flow = "neutral cycle" if orbit.neutral_directions else "limit cycle"
+            name = of_flow if dynamics.is_flow else f"{orbit.period:.0f}-cycle"
         else:
             name = ("fixed point", "line of fixed points", "surface of fixed points")[
                 min(orbit.dimension, 2)
             ]
         return cls(name, orbit.states, orbit, run)
+
+    @property
+    def chaos_rate(self) -> float:
+        """The leading exponent of a chaotic set, and zero for any other."""
+        return self.run.exponent if self.run and self.run.verdict == "chaos" else 0.0
 
     def remoteness(self, tails: np.ndarray) -> np.ndarray:
         """For `(run, sample, state)`: below 1 where the run has arrived."""
@@ -51,7 +61,9 @@ class LimitSet:
         return cloud, reach or 1e-3
 
 
-def limit_set(dynamics: Dynamics, run: LongRun, late: np.ndarray) -> LimitSet | None:
+def limit_set(
+    dynamics: Dynamics, run: LongRun, late: np.ndarray, rng: np.random.Generator
+) -> LimitSet | None:
     """The set that a judged run has reached, if any."""
     if run.verdict == "fixed point":
         return LimitSet.of(dynamics, fixed_orbit(dynamics, late[0]), run)
@@ -61,8 +73,13 @@ def limit_set(dynamics: Dynamics, run: LongRun, late: np.ndarray) -> LimitSet | 
         return None
     if orbit := attracting_cycle(dynamics, late):
         return LimitSet.of(dynamics, orbit, run)
+    sample = late[-TORUS_STEPS:]
+    exponents, errors = spectrum(dynamics, sample, rng, 2)
+    # Each angle of the motion is a direction that neither grows nor shrinks.
+    angles = ((exponents * len(sample) > -4) & (exponents > -3 * errors - NEUTRAL)).sum()
     curve = "closed curve" if dynamics.is_flow else "invariant circle"
-    return LimitSet("torus" if fills_a_surface(late) else curve, late, run=run)
+    name = "oscillation" if dynamics.size == 1 else "torus" if angles == 2 else curve
+    return LimitSet(name, late, run=run)
 
 
 def place(found: LimitSet, known: list[LimitSet]) -> int:
@@ -86,45 +103,77 @@ def assign(
 ) -> np.ndarray:
     """For each start, the index of its attractor in `known`, which grows by those discovered.
 
-    All starts run together in rounds of doubling length, and leave as they arrive. After each
-    round the one farthest from anything known is judged in full.
+    All starts run together in rounds of doubling length, and leave as they arrive. Those on a
+    chaotic set carry on, because it may be a transient that they fall off later.
     """
     labels, states = np.full(len(starts), UNRESOLVED), starts.copy()
-    done, judged = 0, set[int]()
-    while done < steps and len(pending := np.flatnonzero(labels == UNRESOLVED)):
-        duration = min(max(done, FIRST_ROUND), steps - done)
+    done, unjudged, receding = 0, np.ones(len(starts), bool), np.zeros(len(starts), bool)
+    while done < steps:
+        chaotic = [
+            index
+            for index, found in enumerate(known)
+            if 0 < found.chaos_rate * dynamics.system.dt < TRUSTED_GROWTH / (done + 1)
+        ]
+        pending = np.flatnonzero(np.isin(labels, [UNRESOLVED, *chaotic]))
+        if not len(pending):
+            break
+        duration, before = min(max(done, FIRST_ROUND), steps - done), labels[pending]
         tails, done = _advance(dynamics, states[pending], duration), done + duration
-        states[pending] = tails[:, -1]
-        labels[pending[np.isnan(tails[:, -1, 0])]] = DIVERGED
-        remoteness, compared = np.full(len(pending), np.inf), 0
-        while True:
-            for index in range(compared, len(known)):
-                gaps = known[index].remoteness(tails)
-                labels[pending[(gaps < 1) & (gaps < remoteness)]] = index
-                remoteness = np.fmin(remoteness, gaps)
-            compared = len(known)
-            open_ = [k for k, start in enumerate(pending) if labels[start] == UNRESOLVED]
-            open_ = [k for k in open_ if pending[k] not in judged]
-            if not open_ or len(judged) >= MOST_JUDGED or done < min(4 * FIRST_ROUND, steps):
+        earlier, later = (length(x - starts[pending]) for x in (states[pending], tails[:, -1]))
+        states[pending], receding[pending] = tails[:, -1], later > 1.5 * earlier
+        labels[pending], remoteness = _nearest(dynamics, known, tails)
+        # The run farthest from anything known is judged in full, as long as that finds news.
+        while done >= min(4 * FIRST_ROUND, steps) and (~unjudged).sum() < MOST_JUDGED:
+            waiting = (labels[pending] == UNRESOLVED) & unjudged[pending]
+            if not waiting.any():
                 break
-            chosen = int(pending[max(open_, key=lambda k: remoteness[k])])
-            judged.add(chosen)
-            run, late = follow(dynamics, states[chosen], rng, steps // 2, 2 * steps)
-            if found := limit_set(dynamics, run, late):
-                labels[chosen] = place(found, known)
-            elif run.verdict == "divergent":
-                labels[chosen] = DIVERGED
-            if len(known) == compared:
+            chosen, count = pending[waiting][remoteness[waiting].argmax()], len(known)
+            label = _judged_label(dynamics, states[chosen], known, steps, rng)
+            if len(known) > count:
+                labels[pending], remoteness = _nearest(dynamics, known, tails)
+            labels[chosen], unjudged[chosen] = label, False
+            if len(known) == count:
                 break
-    # Slow divergence never reaches the escape radius, but leaves every start far behind.
-    labels[(labels == UNRESOLVED) & (length(states) > 1e3 * length(starts).max())] = DIVERGED
-    return labels
+        for index in chaotic if done >= 8 * FIRST_ROUND else ():
+            if ((before == index) & ~np.isin(labels[pending], [index, UNRESOLVED])).sum() > 1:
+                known[index] = replace(known[index], type="chaotic transient")
+    # Slow divergence never reaches the escape radius, but leaves the starts behind unchecked.
+    far = length(states) > 10 * (1 + length(starts).max())
+    return np.where((labels == UNRESOLVED) & receding & far, DIVERGED, labels)
+
+
+def _nearest(
+    dynamics: Dynamics, known: list[LimitSet], tails: np.ndarray
+) -> tuple[np.ndarray, np.ndarray]:
+    """Each run's label, and its remoteness from the nearest known set."""
+    gaps = np.array([np.full(len(tails), np.inf), *(found.remoteness(tails) for found in known)])
+    labels = np.where(gaps.min(0) < 1, gaps.argmin(0) - 1, UNRESOLVED)
+    for index, found in enumerate(known):
+        # A run in the linear range of a slowly attracting point need not be waited for.
+        if found.type == "fixed point" and found.orbit and (open_ := labels == UNRESOLVED).any():
+            rate = found.orbit.modes[0].real
+            captured = must_decay(dynamics, found.states[0], rate, tails[open_])
+            labels[open_] = np.where(captured, index, UNRESOLVED)
+    return np.where(np.isnan(tails[:, -1, 0]), DIVERGED, labels), gaps.min(0)
+
+
+def _judged_label(
+    dynamics: Dynamics,
+    start: np.ndarray,
+    known: list[LimitSet],
+    steps: int,
+    rng: np.random.Generator,
+) -> int:
+    run, late = follow(dynamics, start, rng, steps // 2, 2 * steps)
+    if found := limit_set(dynamics, run, late, rng):
+        return place(found, known)
+    return DIVERGED if run.verdict == "divergent" else UNRESOLVED
 
 
 def _advance(dynamics: Dynamics, states: np.ndarray, steps: int) -> np.ndarray:
     """Eight samples from the end of each run, the last one final."""
     pieces = -(-steps * states.size // NUMBERS_AT_ONCE)
     for _ in range(pieces):
-        path = dynamics.run(states, -(-steps // pieces) + 1)
+        path = dynamics.run(states, -(-steps // pieces) + 1, rough=True)
         states = path[:, -1]
     return path[:, np.linspace(0.75 * (path.shape[1] - 1), path.shape[1] - 1, 8).astype(int)]

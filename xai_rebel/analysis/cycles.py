@@ -4,13 +4,12 @@ from collections.abc import Iterator
 
 import numpy as np
 from scipy.signal import argrelmin
-from scipy.spatial.distance import cdist
 
 from xai_rebel.analysis.dynamics import LARGE, Dynamics, length, logarithm, slowest_first
 from xai_rebel.analysis.orbits import Orbit, distance_to, distinct, extent
 from xai_rebel.analysis.verdict import dominant_period
 
-LONGEST_CYCLE = 2000
+LONGEST_CYCLE = 5000
 # Multiplying Jacobians costs size³ a step; this bounds the cost of one lap.
 LAP_WORK = 1e10
 # Anything smaller, in units of the scale, is a fixed point.
@@ -28,19 +27,20 @@ def close_orbit(dynamics: Dynamics, point: np.ndarray, period: float) -> Orbit |
         with np.errstate(all="ignore"):
             path, monodromy = dynamics.transport(point, period)
         miss, size = path[-1] - point, extent(path)
+        gap = float(length(miss))
         if not (size > SMALLEST and np.isfinite(monodromy).all()):
             return None
-        if length(miss) < 1e-9 * size:
+        if gap < 1e-9 * size:
             return _with_least_period(dynamics, path, monodromy, period)
-        setbacks, best = setbacks + (length(miss) > 0.7 * best), min(best, length(miss))
-        if setbacks > 2 or length(miss) > 0.5 * size:
+        setbacks, best = setbacks + (gap > 0.7 * best), min(best, gap)
+        if setbacks > 2 or gap > 0.5 * size:
             return None
         matrix = monodromy - np.eye(dynamics.size)
         if dynamics.is_flow:
             first, last = dynamics.field(path[[0, -1]]) * period
             matrix = np.block([[matrix, last[:, None]], [first / length(first), 0.0]])
             miss = np.append(miss, 0.0)
-        move = np.linalg.lstsq(matrix, -miss, rcond=1e-10)[0]
+        move = np.linalg.lstsq(matrix, -miss, rcond=1e-7)[0]
         shift, stretch = move[: dynamics.size], move[dynamics.size :].sum()
         caution = max(1.0, 4 * length(shift) / size, 4 * abs(stretch))
         point, period = point + shift / caution, period * (1 + stretch / caution)
@@ -73,14 +73,6 @@ def embedded_cycles(dynamics: Dynamics, late: np.ndarray) -> list[Orbit]:
     return distinct([orbit for orbit in orbits if orbit])
 
 
-def fills_a_surface(late: np.ndarray) -> bool:
-    """Tells a torus from a closed curve by how the distance to the k-th neighbour grows with k."""
-    near, far = len(late) // 400 + 1, len(late) // 25 + 1
-    gaps = np.sort(cdist(late[-32:], late), axis=1)
-    # Sixteen times the neighbours lie 16 times as far along a curve, and 4 times on a surface.
-    return bool(np.median(gaps[:, far]) < 7 * np.median(gaps[:, near]))
-
-
 def _likely_periods(dynamics: Dynamics, late: np.ndarray) -> Iterator[float]:
     if dynamics.is_flow:
         # The strongest line of the spectrum may be a harmonic.
@@ -92,7 +84,7 @@ def _likely_periods(dynamics: Dynamics, late: np.ndarray) -> Iterator[float]:
     exact = np.flatnonzero(gaps < 1e-8)
     # A cycle that the run still approaches is worth a try only if it is short.
     records = np.flatnonzero((gaps == np.minimum.accumulate(gaps)) & (gaps < 0.01))
-    yield from (1.0 + k for k in (exact[:1] if len(exact) else records[records < 64][:2]))
+    yield from (1.0 + k for k in (exact[:1] if len(exact) else records[records < 64][:4]))
 
 
 def _with_least_period(

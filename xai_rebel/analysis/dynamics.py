@@ -18,6 +18,35 @@ NEUTRAL = 1e-9
 # Beyond this many variables, Jacobians are too dear to form at every step or iteration.
 LARGE = 48
 FLOW_SAMPLES = 720
+# Farther out, rounding exceeds the tolerance of the solver.
+FLOW_RADIUS = 1e6
+
+
+class _GuardedFlow(Equations):
+    """Gives up on a run early, since an adaptive solver crawls on its way to infinity.
+
+    The solver's allowance of steps grows with the samples asked for, so it gets `piece` at a time.
+    """
+
+    def __init__(self, flow: Equations, radius: Tensor, looseness: float, piece: int) -> None:
+        super().__init__(flow.expansion, "flow", flow.dt, flow.start, looseness * flow.scale)
+        self.radius, self.piece = radius, piece
+
+    def escape_radius(self) -> Tensor:
+        return self.radius
+
+    def run(
+        self, starts: Tensor, steps: int, inputs: Tensor | None = None, times: Any = None
+    ) -> Tensor:
+        states = starts.new_full((len(starts), steps, starts.shape[1]), torch.nan)
+        states[:, 0] = starts
+        for first in range(0, steps - 1, self.piece):
+            alive, count = states[:, first, 0].isfinite(), min(self.piece + 1, steps - first)
+            if alive.any():
+                held = None if inputs is None else inputs[: int(alive.sum()), :count]
+                piece = super().run(states[alive, first], count, held)
+                states[alive, first : first + count] = piece
+        return states
 
 
 class Dynamics:
@@ -37,13 +66,21 @@ class Dynamics:
         self.start = _vector(own, self.size, "start") / self.scale
         # A map whose increment is the field: for equations, that gives a compiled Jacobian.
         self._increments = None if self.is_flow else system
+        self._fine = self._rough = system
         if self.is_flow and isinstance(system, Equations):
             per_step = Expansion(system.expansion.library, system.expansion.weights * system.dt)
             self._increments = Equations(per_step, "map", 1.0, system.start, system.scale)
+            radius = torch.from_numpy(FLOW_RADIUS * self.scale * (1 + abs(self.start)))
+            self._fine = _GuardedFlow(system, radius, looseness=1.0, piece=512)
+            self._rough = _GuardedFlow(system, radius, looseness=1e4, piece=16)
 
-    def run(self, starts: np.ndarray, steps: int) -> np.ndarray:
-        """`(trial, time, state)`, the starts first; NaN once diverged."""
-        states = self.system.run(self._states(starts), steps, self._inputs(len(starts), steps))
+    def run(self, starts: np.ndarray, steps: int, rough: bool = False) -> np.ndarray:
+        """`(trial, time, state)`, the starts first; NaN once diverged.
+
+        A `rough` run of a flow is integrated just well enough to see where it goes.
+        """
+        system = self._rough if rough else self._fine
+        states = system.run(self._states(starts), steps, self._inputs(len(starts), steps))
         return states.cpu().numpy() / self.scale
 
     def field(self, points: np.ndarray) -> np.ndarray:
@@ -77,9 +114,9 @@ class Dynamics:
             factors = self.step_jacobian(np.nan_to_num(path[:-1]))
             return path, reduce(lambda product, factor: factor @ product, factors, identity)
         times = np.linspace(0, steps, FLOW_SAMPLES + 1)
-        if isinstance(self.system, Equations):
+        if isinstance(self._fine, Equations):
             start, inputs = self._states(point[None]), self._inputs(1, len(times))
-            out = self.system.roll_out(start, len(times), inputs, times * self.system.dt, "start")
+            out = self._fine.roll_out(start, len(times), inputs, times * self.system.dt, "start")
             return out[0, ..., 0].cpu().numpy() / self.scale, self._rescaled(out[0, -1, :, 1:])
 
         def variational(_: float, flat: np.ndarray) -> np.ndarray:

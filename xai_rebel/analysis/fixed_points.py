@@ -95,7 +95,7 @@ def _seeds_among(found: np.ndarray, seeds: np.ndarray, rng: np.random.Generator)
     count = len(seeds) // 2
     first, second = (found[rng.integers(len(found), size=count)] for _ in range(2))
     shares = rng.normal(0.5, 0.3, (count, 1))
-    reach = seeds.std(0) * 10 ** rng.uniform(-1.5, 0.5, (count, 1))
+    reach = np.maximum(seeds.std(0), 1.0) * 10 ** rng.uniform(-1.5, 0.5, (count, 1))
     return first + shares * (second - first) + reach * rng.normal(size=first.shape)
 
 
@@ -153,8 +153,8 @@ def _slow_points(
     """The slowest points that are not fixed, well apart from each other and from fixed points."""
     usual = np.median(np.nan_to_num(length(dynamics.field(seeds)), nan=np.inf))
     radius, still = length(seeds.std(0)), is_still(points, speeds)
-    inside = length(points - seeds.mean(0)) < 5 * radius
-    taken, slow = points[still], []
+    inside = ((points >= seeds.min(0)) & (points <= seeds.max(0))).all(1)
+    taken, slow = points[still], list[Orbit]()
     candidates = np.flatnonzero(~still & inside & (speeds < SLOW * usual))
     for point in points[candidates[np.argsort(speeds[candidates])]]:
         if len(slow) < MOST_SLOW_POINTS and (length(taken - point) > 0.25 * radius).all():

@@ -11,7 +11,6 @@ BLOCKS = 10
 # A twin's distance, relative to the size of the state, and how far it may drift before a reset.
 GAP, DRIFT = 1e-7, 100.0
 RESETS = 200
-LEADING_OF_LARGE = 16
 
 
 def leading_exponent(
@@ -45,14 +44,13 @@ def leading_exponent(
 
 
 def spectrum(
-    dynamics: Dynamics, states: np.ndarray, rng: np.random.Generator
+    dynamics: Dynamics, states: np.ndarray, rng: np.random.Generator, count: int
 ) -> tuple[np.ndarray, np.ndarray]:
-    """Exponents along a run, largest first, and their standard errors, by repeated QR.
+    """The `count` largest exponents along a run and their standard errors, by repeated QR.
 
-    All of them, or for a large system the leading 16, whose directions are carried by finite
-    differences in place of Jacobians.
+    A large system's directions are carried by finite differences in place of Jacobians.
     """
-    count = dynamics.size if dynamics.size <= LARGE else LEADING_OF_LARGE
+    count = min(count, dynamics.size)
     frame = np.linalg.qr(rng.normal(size=(dynamics.size, count)))[0].T.copy()
     spare, rates = rng.normal(size=frame.shape), np.zeros((BLOCKS + 1, count))
     for block, sums in zip(np.array_split(states, BLOCKS + 1), rates, strict=True):
@@ -71,15 +69,15 @@ def spectrum(
     return exponents[order], errors[order]
 
 
-def kaplan_yorke(exponents: np.ndarray, errors: np.ndarray) -> float | None:
-    """The dimension at which volumes stop growing; None if the exponents given never sum below 0.
+def kaplan_yorke(exponents: np.ndarray, errors: np.ndarray, size: int) -> float | None:
+    """The dimension at which volumes stop growing; None if too few exponents are given to tell.
 
     An exponent within two standard errors of zero counts as zero.
     """
     rates = np.where(abs(exponents) <= 2 * errors, 0.0, exponents)
     sums = np.concatenate([[0.0], np.cumsum(rates)])
     if not sums[-1] < 0:
-        return None
+        return float(size) if len(exponents) == size else None
     whole = int(np.flatnonzero(sums >= 0)[-1])
     return float(whole + sums[whole] / -rates[whole])
 

@@ -8,7 +8,7 @@ from xai_rebel.analysis.attractors import LimitSet
 from xai_rebel.analysis.dynamics import Dynamics, length, thinned
 from xai_rebel.analysis.orbits import Orbit
 
-KEPT_SAMPLES = 400
+KEPT_MEMBERS, KEPT_SAMPLES = 128, 4000
 
 
 @dataclass(frozen=True, eq=False)
@@ -46,7 +46,7 @@ class FixedPoint:
             abs(modes.imag) / (2 * np.pi * dt),
             float(length(dynamics.field(orbit.states[:1])[0] * dynamics.scale) / dt),
             orbit.dimension,
-            thinned(orbit.states, KEPT_SAMPLES) * dynamics.scale,
+            thinned(orbit.states, KEPT_MEMBERS) * dynamics.scale,
         )
 
 
@@ -98,7 +98,7 @@ class Attractor:
         if orbit := found.orbit:
             exponent = exponents_of(dynamics, orbit)[0] / dt
             period = orbit.period * dt if dynamics.is_flow and orbit.period else period
-        kept = states if found.orbit else states[-2 * KEPT_SAMPLES :]
+        kept = states if found.orbit else states[-KEPT_SAMPLES:].copy()
         return cls(found.type, share, own, period, exponent, float(length(states.std(0))), kept)
 
 

@@ -73,7 +73,7 @@ def search_from(
     network: ReluMap, seeds: np.ndarray, rng: np.random.Generator
 ) -> tuple[np.ndarray, int]:
     """Fixed points found by hopping to the region of each solution, and the regions tried."""
-    (size, units), seen, found = network.weights.shape, set(), []
+    (size, units), seen, found = network.weights.shape, set[bytes](), []
     budget = min(16 * len(seeds), GUIDED_WORK // (size**2 * (size + units)))
     for pattern in network.pattern(seeds):
         for _ in range(32):
@@ -84,7 +84,8 @@ def search_from(
                 break
             seen.add(pattern.tobytes())
             point = network.solve(pattern)
-            if (pattern == (pattern := network.pattern(point))).all():
+            solved, pattern = pattern, network.pattern(point)
+            if (pattern == solved).all():
                 found.append(point)
                 break
     return np.reshape(found, (-1, size)), len(seen)

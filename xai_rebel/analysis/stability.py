@@ -1,6 +1,6 @@
 """The stability report of any System: fixed points, cycles, exponents and attractors."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -12,15 +12,17 @@ from xai_rebel.analysis.dynamics import LARGE, Dynamics, length
 from xai_rebel.analysis.fixed_points import Search, find_fixed_points
 from xai_rebel.analysis.orbits import distinct
 from xai_rebel.analysis.records import Attractor, Cycle, FixedPoint, exponents_of
-from xai_rebel.analysis.starts import checked_starts, newton_seeds, visited_states
+from xai_rebel.analysis.starts import EARLY_STEPS, checked_starts, newton_seeds, visited_states
 from xai_rebel.analysis.verdict import LongRun, Verdict, follow
 from xai_rebel.core.plain import FORMAT, plain
 from xai_rebel.core.progress import report_progress
 from xai_rebel.core.system import Kind, System
 
-BASIN_STEPS = 8192
-# Steps times size³ that the spectrum may cost, within these bounds on the steps.
-SPECTRUM_WORK, SPECTRUM_STEPS = 4e7, (4000, 40_000)
+# The runs for the basins stop at this cost in steps × size², within these steps.
+BASIN_WORK, BASIN_STEPS = 2e8, (2048, 8192)
+EXPONENTS_OF_LARGE = 16
+# The spectrum stops at this cost in steps × size³, or after this many e-folds, within these steps.
+SPECTRUM_WORK, SPECTRUM_GROWTH, SPECTRUM_STEPS = 8e7, 5000, (4000, 40_000)
 
 
 @dataclass(frozen=True, eq=False)
@@ -29,7 +31,8 @@ class Stability:
 
     `run`, `verdict`, `lyapunov` and `kaplan_yorke` describe the run from the system's own start,
     and `spread` is the size of the region it visits. The attractors' shares, `diverged_share`
-    and `unresolved_share` divide the `starts` among them.
+    and `unresolved_share` divide the `starts` among them. `paths` holds the beginnings of a few
+    runs for plotting, the own run first, as `(run, time, variable)`.
     """
 
     kind: Kind
@@ -50,13 +53,20 @@ class Stability:
     attractors: tuple[Attractor, ...]
     diverged_share: float
     unresolved_share: float
+    paths: np.ndarray
 
     @property
     def verdict(self) -> Verdict:
         return self.run.verdict
 
     def to_dict(self) -> dict[str, Any]:
-        return {"format": FORMAT, "verdict": self.verdict, **plain(self)}
+        """Leaves out `paths`, and keeps at most 32 samples of each cycle and attractor."""
+        parts = {name: value for name, value in vars(self).items() if name != "paths"}
+        for name in ("cycles", "attractors"):
+            parts[name] = [
+                replace(x, states=x.states[:: -(-len(x.states) // 32)]) for x in parts[name]
+            ]
+        return {"format": FORMAT, "verdict": self.verdict, **plain(parts)}
 
     def __str__(self) -> str:
         return wording.describe(self)
@@ -81,12 +91,13 @@ def stability(
     fixed, slow, search = find_fixed_points(dynamics, seeds, rng)
     report_progress("Finding attractors", 0.5)
     known = [LimitSet.of(dynamics, orbit) for orbit in fixed if orbit.stable]
-    own = attractors.limit_set(dynamics, run, late)
+    own = attractors.limit_set(dynamics, run, late, rng)
     own_index = None if own is None else attractors.place(own, known)
-    labels = attractors.assign(dynamics, trials, known, BASIN_STEPS, rng)
+    steps = int(np.clip(BASIN_WORK / dynamics.size**2, *BASIN_STEPS))
+    labels = attractors.assign(dynamics, trials, known, steps, rng)
     orbits = [found.orbit for found in known if found.orbit]
     for found in known:
-        orbits += embedded_cycles(dynamics, found.states) if "chaotic" in found.type else []
+        orbits += embedded_cycles(dynamics, found.states) if found.chaos_rate else []
     report_progress("Measuring exponents", 0.8)
     exponents, errors = _spectrum(dynamics, own, late, rng)
     reached = [
@@ -94,6 +105,7 @@ def stability(
         for index, found in enumerate(known)
     ]
     fixed += [o for o in orbits if not o.period and not any(f.coincides(o) for f in fixed)]
+    shown = np.vstack([dynamics.start, trials[:8]])
     return Stability(
         kind=system.kind,
         dt=system.dt,
@@ -105,7 +117,7 @@ def stability(
         spread=float(length(visited.std(0) * dynamics.scale)),
         lyapunov=exponents / system.dt,
         lyapunov_error=errors / system.dt,
-        kaplan_yorke=lyapunov.kaplan_yorke(exponents, errors),
+        kaplan_yorke=lyapunov.kaplan_yorke(exponents, errors, dynamics.size),
         fixed_points=tuple(FixedPoint.of(dynamics, orbit) for orbit in fixed),
         slow_points=tuple(FixedPoint.of(dynamics, orbit) for orbit in slow),
         search=search,
@@ -113,6 +125,7 @@ def stability(
         attractors=tuple(sorted(reached, key=lambda attractor: -attractor.share)),
         diverged_share=float(np.mean(labels == attractors.DIVERGED)),
         unresolved_share=float(np.mean(labels == attractors.UNRESOLVED)),
+        paths=dynamics.run(shown, EARLY_STEPS, rough=True) * dynamics.scale,
     )
 
 
@@ -126,9 +139,13 @@ def _spectrum(
     exact = exponents_of(dynamics, orbit) if orbit else np.empty(0)
     # Rounding hides multipliers that are many orders below the largest.
     exact = exact[exact * orbit.period > -20] if orbit else exact
-    if len(exact) >= (dynamics.size if dynamics.size <= LARGE else lyapunov.LEADING_OF_LARGE):
+    count = dynamics.size if dynamics.size <= LARGE else EXPONENTS_OF_LARGE
+    if len(exact) >= count:
         return exact, np.zeros(len(exact))
-    steps = int(np.clip(SPECTRUM_WORK / dynamics.size**3, *SPECTRUM_STEPS))
-    exponents, errors = lyapunov.spectrum(dynamics, late[-steps:], rng)
+    steps = SPECTRUM_WORK / dynamics.size**3
+    if own and own.chaos_rate:
+        steps = min(steps, SPECTRUM_GROWTH / (own.chaos_rate * dynamics.system.dt))
+    steps = int(np.clip(steps, *SPECTRUM_STEPS))
+    exponents, errors = lyapunov.spectrum(dynamics, late[-steps:], rng, count)
     exponents[: len(exact)], errors[: len(exact)] = exact, 0.0
     return exponents, errors

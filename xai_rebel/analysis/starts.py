@@ -42,7 +42,7 @@ def checked_starts(
 
 def newton_seeds(dynamics: Dynamics, starts: np.ndarray, rng: np.random.Generator) -> np.ndarray:
     """Each start, and three states along its run: runs linger near saddles and slow points."""
-    paths = dynamics.run(starts, SEED_TIMES[-1][1])
+    paths = dynamics.run(starts, SEED_TIMES[-1][1], rough=True)
     times = np.column_stack([rng.integers(*span, len(starts)) for span in SEED_TIMES])
     picked = paths[np.arange(len(starts))[:, None], times].reshape(-1, dynamics.size)
     return np.vstack([starts, picked[length(picked) < 10 * (1 + length(starts).max())]])

@@ -84,7 +84,8 @@ def _judge(
 ) -> tuple[LongRun, np.ndarray]:
     if np.isnan(states[-1]).any():
         step = int(np.isnan(states).any(-1).argmax())
-        reason = f"The run left for infinity at step {step:,}."
+        otherwise = ", or became too stiff to integrate," * dynamics.is_flow
+        reason = f"The run left for infinity{otherwise} at step {step:,}."
         return LongRun("divergent", reason, diverged_at=step), states[:0]
     late, dt = states[len(states) // 2 :], dynamics.system.dt
     tail = late[-len(states) // 10 :]
@@ -112,16 +113,18 @@ def _resting_point(dynamics: Dynamics, late: np.ndarray) -> tuple[np.ndarray, fl
     point, rate = points[0], float(dynamics.modes(points[0])[0].real)
     if at_rest:
         return point, rate, "The run comes to rest."
-    distances = length(recent - point)
-    if rate > -NEUTRAL or distances.max() > length(late[: -len(recent)] - point).max() * 1.001:
-        return None
-    # The decay is certain once the nonlinear terms are too weak to undo it.
-    sample = thinned(recent, 128) - point
-    linear = sample @ dynamics.field_jacobian(points)[0].T
-    nonlinear = length(dynamics.field(point + sample) - linear).max()
-    if nonlinear > 0.05 * min(-rate, 1.0) * distances.max():
+    earlier, later = (length(part - point).max() for part in (late[: -len(recent)], recent))
+    if later > 1.001 * earlier or not must_decay(dynamics, point, rate, thinned(recent, 128)[None]):
         return None
     return point, rate, f"The run decays to a stable point, by 1/e in {-1 / rate:,.0f} steps."
+
+
+def must_decay(dynamics: Dynamics, point: np.ndarray, rate: float, runs: np.ndarray) -> np.ndarray:
+    """For `(run, sample, state)`: whether the nonlinear terms are too weak to undo the decay."""
+    offsets, fields = runs - point, dynamics.field(runs.reshape(-1, dynamics.size))
+    linear = offsets @ dynamics.field_jacobian(point[None])[0].T
+    nonlinear = length(fields.reshape(runs.shape) - linear).max(1)
+    return (rate < -NEUTRAL) & (nonlinear < 0.05 * min(-rate, 1.0) * length(offsets).max(1))
 
 
 def _slow_escape(states: np.ndarray) -> int | None:

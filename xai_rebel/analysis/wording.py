@@ -47,7 +47,7 @@ def time_unit(report: "Stability") -> str:
 
 def with_error(value: float, error: float) -> str:
     if not error > 1e-7 * abs(value):
-        return f"{value:.4g}"
+        return f"{value if abs(value) > 1e-13 else 0:.4g}"
     digits = max(0, 1 - int(np.floor(np.log10(error))))
     return (
         f"{value:.{digits}f} ± {error:.{digits}f}" if digits < 8 else f"{value:.2g} ± {error:.0e}"
@@ -75,7 +75,8 @@ def _point(point: FixedPoint, label: str, unit: str) -> str:
         text += f", {point.unstable_directions} unstable"
     modes = np.flatnonzero(np.isfinite(point.time_constants) | (point.frequencies > 0))
     for mode in modes[:1]:
-        text += f", time constant {point.time_constants[mode]:.3g} {unit}s"
+        if np.isfinite(point.time_constants[mode]):
+            text += f", time constant {point.time_constants[mode]:.3g} {unit}s"
         text += f", period {1 / point.frequencies[mode]:.4g}" if point.frequencies[mode] else ""
     return text
 
@@ -84,11 +85,11 @@ def _cycle(cycle: Cycle, unit: str) -> str:
     largest = abs(cycle.multipliers[0])
     nature = "stable" if cycle.stable else "unstable" if largest > 1.000001 else "neutral"
     return (
-        f"{nature} {cycle.type}, period {cycle.period:.6g} {unit}s, "
-        f"Floquet multipliers of size {_numbers(abs(cycle.multipliers))}"
+        f"{nature} {cycle.type.removeprefix('neutral ')}, period {cycle.period:.6g} {unit}s, "
+        f"Floquet multipliers of size {_numbers(abs(cycle.multipliers), 1e-8)}"
     )
 
 
-def _numbers(values: np.ndarray) -> str:
-    cleaned = np.where(abs(values) < 1e-12, 0.0, values)
+def _numbers(values: np.ndarray, noise: float = 1e-12) -> str:
+    cleaned = np.where(abs(values) < noise, 0.0, values)
     return f"({', '.join(f'{value:.3g}' for value in cleaned[:3])}{', …' * (len(values) > 3)})"
