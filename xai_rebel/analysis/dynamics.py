@@ -100,6 +100,16 @@ class Dynamics:
         derivative = torch.vmap(torch.func.jacrev(self._field_per_step), axes)
         return self._rescaled(derivative(self._states(points), inputs))
 
+    def quick_field_jacobian(self, points: np.ndarray, fields: np.ndarray) -> np.ndarray:
+        """Good to about 1e-7: where only autograd is on offer, finite differences are faster."""
+        own = self._increments
+        if self.size > LARGE or (own and type(own).jacobian is not System.jacobian):
+            return self.field_jacobian(points)
+        gaps = 1e-7 * (1 + length(points))[:, None, None]
+        shifted = (points[:, None] + gaps * np.eye(self.size)).reshape(-1, self.size)
+        changes = self.field(shifted).reshape(len(points), self.size, -1) - fields[:, None]
+        return (changes / gaps).transpose(0, 2, 1)
+
     def step_jacobian(self, points: np.ndarray) -> np.ndarray:
         return self._jacobian_of(self.system, points)
 
@@ -130,9 +140,9 @@ class Dynamics:
         rows = solution.y.T.reshape(-1, self.size + 1, self.size)
         return rows[:, 0] * (1.0 if solution.success else np.nan), rows[-1, 1:].T
 
-    def modes(self, point: np.ndarray) -> np.ndarray:
-        """Growth rate + i·angular frequency per step of each mode at a point, slowest first."""
-        values = np.linalg.eigvals(np.nan_to_num(self.field_jacobian(point[None])[0]))
+    def modes(self, points: np.ndarray) -> np.ndarray:
+        """Growth rate + i·angular frequency per step, as `(point, mode)`, slowest mode first."""
+        values = np.linalg.eigvals(np.nan_to_num(self.field_jacobian(points)))
         return slowest_first(values + 0j if self.is_flow else logarithm(values + 1))
 
     def _field_per_step(self, states: Tensor, inputs: Tensor | None) -> Tensor:
@@ -164,7 +174,7 @@ def logarithm(multipliers: np.ndarray) -> np.ndarray:
 
 
 def slowest_first(modes: np.ndarray) -> np.ndarray:
-    return modes[np.lexsort((-modes.imag, -modes.real))]
+    return np.sort(modes)[..., ::-1]
 
 
 def thinned(states: np.ndarray, count: int) -> np.ndarray:

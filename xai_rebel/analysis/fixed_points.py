@@ -15,7 +15,7 @@ from xai_rebel.analysis.orbits import Orbit, extent
 # A slow point moves at less than this share of the median speed of the starts.
 SLOW = 0.01
 MOST_SLOW_POINTS = 5
-ROUNDS = 6
+ROUNDS = 8
 # Eigendecompositions cost size³ each; this bounds their sum.
 EIGEN_WORK = 4e9
 
@@ -61,11 +61,13 @@ def find_fixed_points(
     seeds = thinned(seeds, 32) if complete else seeds
     points, speeds = _settle(dynamics, np.vstack([exact, seeds]))
     found = points[_unique(points, is_still(points, speeds))]
+    quiet_rounds = 0
     for _ in range(0 if complete or not len(found) else ROUNDS):
         more, more_speeds = _settle(dynamics, _seeds_among(found, seeds, rng))
         points, speeds = np.vstack([points, more]), np.concatenate([speeds, more_speeds])
         known, found = len(found), points[_unique(points, is_still(points, speeds))]
-        if len(found) == known or len(found) > len(seeds):
+        quiet_rounds = quiet_rounds + 1 if len(found) == known else 0
+        if quiet_rounds >= (2 if len(found) > 3 else 1) or len(found) > len(seeds):
             break
     still = is_still(points, speeds)
     fixed, left_out = _as_orbits(dynamics, found)
@@ -75,7 +77,7 @@ def find_fixed_points(
 
 
 def fixed_orbit(dynamics: Dynamics, point: np.ndarray) -> Orbit:
-    return Orbit(point[None], dynamics.modes(point))
+    return Orbit(point[None], dynamics.modes(point[None])[0])
 
 
 def _settle(dynamics: Dynamics, starts: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
@@ -110,11 +112,12 @@ def _unique(points: np.ndarray, eligible: np.ndarray, tolerance: float = 1e-6) -
 
 
 def _as_orbits(dynamics: Dynamics, found: np.ndarray) -> tuple[list[Orbit], int]:
+    if not len(found):
+        return [], 0
     groups = sorted(_connected_sets(dynamics, found), key=lambda group: length(group).min())
     most, orbits = max(8, int(EIGEN_WORK / dynamics.size**3)), []
-    for group in groups[:most]:
-        group = group[np.argsort(length(group - group.mean(0)))]
-        modes = dynamics.modes(group[0])
+    kept = [group[np.argsort(length(group - group.mean(0)))] for group in groups[:most]]
+    for group, modes in zip(kept, dynamics.modes(np.array([g[0] for g in kept])), strict=True):
         # Newton's method stops short of a degenerate point, which leaves a tiny cluster.
         if extent(group) < 1e-2:
             blur = abs(modes) < (1e-6 if len(group) > 1 else 0.0)
@@ -135,6 +138,11 @@ def _connected_sets(dynamics: Dynamics, found: np.ndarray) -> list[np.ndarray]:
     tree = minimum_spanning_tree(cdist(found, found) + 1e-300).tocoo()
     first, chords = found[tree.row], found[tree.col] - found[tree.row]
     joined = np.arange(len(chords))
+    if dynamics.size <= LARGE:
+        # Within a set the Jacobian is singular, though not always at its end on a kink.
+        jacobians = np.nan_to_num(dynamics.field_jacobian(found))
+        singular = np.linalg.svd(jacobians, compute_uv=False)[:, -1] < 1e-6
+        joined = joined[singular[tree.row] | singular[tree.col]]
     # The shares are not simple fractions, which would land on a regular grid of isolated points.
     for share in (0.4714, 0.2361, 0.7647):
         probes = first[joined] + share * chords[joined]

@@ -5,6 +5,7 @@ import numpy as np
 from xai_rebel.analysis.dynamics import Dynamics, length
 
 ITERATIONS = 60
+FIRST_DAMPING = 1e-4
 STILL = 1e-12
 KRYLOV_DIRECTIONS = 20
 # Jacobian entries held at once.
@@ -38,7 +39,7 @@ def _descend(
 ) -> tuple[np.ndarray, np.ndarray]:
     points, fields = starts.copy(), dynamics.field(starts)
     speeds = np.nan_to_num(length(fields), nan=np.inf, posinf=np.inf)
-    damping, active = np.full(len(points), 1e-6), np.flatnonzero(np.isfinite(speeds))
+    damping, active = np.full(len(points), FIRST_DAMPING), np.flatnonzero(np.isfinite(speeds))
     for _ in range(iterations):
         if not len(active):
             break
@@ -46,14 +47,17 @@ def _descend(
         tried = points[active] - moves
         new_fields = dynamics.field(tried)
         new_speeds = length(new_fields)
-        better = new_speeds < speeds[active]
+        gains = new_speeds / speeds[active]
+        better = gains < 1
         # Creeping along a kink or a flat valley would use up every iteration for nothing.
-        stalled = better & (new_speeds > (1 - 1e-4) * speeds[active]) & (damping[active] > 1e-6)
+        stalled = better & (gains > 1 - 1e-4) & (damping[active] > 1e-6)
         moved = active[better]
         points[moved], fields[moved] = tried[better], new_fields[better]
         speeds[moved] = new_speeds[better]
         damping[active] = np.maximum(damping[active] * np.where(better, 0.1, 30.0), 1e-14)
-        active = active[~stalled & (length(moves) > 1e-11 * (1 + length(tried)))]
+        # What is left of the way is about the last move times the factor that the speed fell by.
+        ahead = length(moves) * np.where(better, gains, 1e-3)
+        active = active[~stalled & (ahead > 1e-13 * (1 + length(tried)))]
     return points, speeds
 
 
@@ -64,7 +68,7 @@ def _moves(
     if krylov:
         directions, images = _krylov_directions(dynamics, points, fields)
     else:
-        images = dynamics.field_jacobian(points).transpose(0, 2, 1)
+        images = dynamics.quick_field_jacobian(points, fields).transpose(0, 2, 1)
     images = np.where(abs(images) < 1e100, images, 0.0)
     normal = images @ images.transpose(0, 2, 1)
     diagonal = np.einsum("kii->ki", normal)

@@ -10,7 +10,7 @@ from xai_rebel.analysis.dynamics import Dynamics, length, thinned
 from xai_rebel.core.errors import InputError
 
 EARLY_STEPS = 360
-SEED_TIMES = ((1, 4), (4, 16), (16, 64))
+SEED_TIMES = ((1, 4), (4, 24), (24, EARLY_STEPS))
 
 
 def visited_states(dynamics: Dynamics, late: np.ndarray) -> np.ndarray:

@@ -110,7 +110,7 @@ def _resting_point(dynamics: Dynamics, late: np.ndarray) -> tuple[np.ndarray, fl
     points, speeds = descend(dynamics, recent.mean(0, keepdims=True))
     if not is_still(points, speeds)[0]:
         return None
-    point, rate = points[0], float(dynamics.modes(points[0])[0].real)
+    point, rate = points[0], float(dynamics.modes(points)[0, 0].real)
     if at_rest:
         return point, rate, "The run comes to rest."
     earlier, later = (length(part - point).max() for part in (late[: -len(recent)], recent))
