@@ -4,7 +4,8 @@ import json
 import pickle
 import warnings
 import zipfile
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -27,7 +28,7 @@ def read_file(path: Path) -> tuple[Mapping[str, Any], dict[str, Any]]:
     with path.open("rb") as file:
         head = file.read(16)
     options = {}
-    try:
+    with _reading(path):
         if head.startswith(b"MATLAB") or path.suffix.lower() == ".mat":
             contents = _read_matlab(path)
         elif head[7:9] == b"\0{":
@@ -40,17 +41,10 @@ def read_file(path: Path) -> tuple[Mapping[str, Any], dict[str, Any]]:
             contents = json.loads(path.read_bytes())
         else:
             contents = None
-    except InputError:
-        raise
-    except Exception as error:  # Each parser has its own many ways to fail on a damaged file.
-        raise InputError(
-            f"Cannot read {path.name}, which is truncated or damaged "
-            f"({type(error).__name__}): copy or save it again."
-        ) from error
     if not isinstance(contents, Mapping):
         raise InputError(
-            f"{path.name} holds no named weights: pass a state dict saved as .pt, .safetensors, "
-            ".npz, .mat or .json."
+            f"{path.name} is truncated or holds no named weights: pass a state dict saved as .pt, "
+            ".safetensors, .npz, .mat or .json."
         )
     return contents, options
 
@@ -58,6 +52,19 @@ def read_file(path: Path) -> tuple[Mapping[str, Any], dict[str, Any]]:
 def write_file(path: Path, tensors: Mapping[str, Tensor], options: Mapping[str, Any]) -> None:
     packed = {name: values.detach().contiguous() for name, values in tensors.items()}
     path.write_bytes(safetensors.torch.save(packed, {OPTIONS_KEY: json.dumps(options)}))
+
+
+@contextmanager
+def _reading(path: Path) -> Iterator[None]:
+    try:
+        yield
+    except InputError:
+        raise
+    except Exception as error:  # Each parser has its own many ways to fail on a damaged file.
+        raise InputError(
+            f"Cannot read {path.name}, which is truncated or damaged "
+            f"({type(error).__name__}): copy or save it again."
+        ) from error
 
 
 def _read_matlab(path: Path) -> dict[str, Any]:
@@ -82,7 +89,8 @@ def _matlab_variables(path: Path, names: list[str]) -> dict[str, Any]:
 
 
 def _matlab_variable(path: Path, name: str) -> Any:
-    return _matlab_variables(path, [name])[name]
+    with _reading(path):
+        return _matlab_variables(path, [name])[name]
 
 
 def _is_numpy(path: Path, head: bytes) -> bool:
@@ -120,5 +128,6 @@ def _read_torch(path: Path) -> Any:
             raise
         raise InputError(
             f"{path.name} holds pickled Python objects, which can run code when opened: where "
-            'the model is defined, save its weights with torch.save(model.state_dict(), "model.pt").'
+            "the model is defined, save its weights with "
+            'torch.save(model.state_dict(), "model.pt").'
         ) from None

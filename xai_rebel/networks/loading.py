@@ -102,9 +102,9 @@ def _set_saved_start(network: Network, weights: Weights, name: str) -> None:
 
 def label(
     network: Network,
-    dt: float | None,
-    input_names: Sequence[str] | None,
-    output_names: Sequence[str] | None,
+    dt: float | None = None,
+    input_names: Sequence[str] | None = None,
+    output_names: Sequence[str] | None = None,
 ) -> Network:
     """Sets whichever of the sampling interval and the names are given."""
     if dt is not None:

@@ -1,48 +1,11 @@
 """What every trained network offers beyond being a System."""
 
-from collections.abc import Callable
-from functools import cached_property
-
 import torch
 from torch import Tensor, nn
 
 from xai_rebel.core.errors import InputError
 from xai_rebel.core.names import numbered
 from xai_rebel.core.system import System
-
-
-class Observation(nn.Module):
-    """`weight @ activation(state) + bias`, convolved over time if there is a `response`.
-
-    The response is a function that returns the kernel, since reading it can be costly.
-    """
-
-    weight: Tensor
-    bias: Tensor
-
-    def __init__(
-        self,
-        weight: Tensor,
-        bias: Tensor | None = None,
-        activation: Callable[[Tensor], Tensor] | None = None,
-        response: Callable[[], Tensor] | None = None,
-    ) -> None:
-        super().__init__()
-        self.activation, self.response = activation, response
-        self.register_buffer("weight", weight)
-        self.register_buffer("bias", weight.new_zeros(len(weight)) if bias is None else bias)
-
-    @cached_property
-    def kernel(self) -> Tensor | None:
-        return None if self.response is None else self.response()
-
-    def forward(self, states: Tensor) -> Tensor:
-        outputs = (self.activation(states) if self.activation else states) @ self.weight.T
-        if self.kernel is not None:
-            history = nn.functional.pad(outputs.mT, (len(self.kernel) - 1, 0))
-            kernel = self.kernel.flip(0).to(outputs)
-            outputs = (history.unfold(-1, len(kernel), 1) @ kernel).mT
-        return outputs + self.bias
 
 
 class Network(System):
@@ -55,6 +18,8 @@ class Network(System):
     description: str = ""
     output_names: tuple[str, ...] = ()
     own_inputs: tuple[Tensor, ...] = ()
+    # `(output, state)`: gives the start for an observation, in networks that have learnt that.
+    start_encoder: Tensor | None = None
 
     def __init__(self, names: tuple[str, ...], input_size: int) -> None:
         super().__init__()
@@ -69,6 +34,8 @@ class Network(System):
 
     def set_start(self, start: object) -> None:
         state = torch.as_tensor(start, dtype=torch.float64).detach().flatten().clone()
+        if self.start_encoder is not None and len(state) == len(self.start_encoder):
+            state = torch.cat([state, (state @ self.start_encoder)[len(state) :]])
         if len(state) != len(self.names) or not state.isfinite().all():
             raise InputError(
                 f"The start has {int(state.isfinite().sum())} finite values: "

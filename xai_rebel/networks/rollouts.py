@@ -125,7 +125,7 @@ def stock_loop(
 ) -> None:
     layers, width = recurrent.shape[:2]
     block = out.shape[1] // layers
-    units, top = block - width, block * (layers - 1)
+    units = block - width
     driven, own, unprojected = scratch[0], scratch[1], scratch[2, :units]
     for t in range(len(out)):
         if _has_escaped(out, t, radius) or t + 1 == len(out):
@@ -136,7 +136,7 @@ def stock_loop(
             _assign(driven, input_bias[layer])
             if layer == 0:
                 _add_product(driven, inputs[t], first_input)
-                _add_product(driven, out[t, top : top + len(feedback)], feedback)
+                _add_product(driven, out[t, : len(feedback)], feedback)
             else:
                 _add_product(driven, out[t + 1, at - block : at - units], later_inputs[layer - 1])
             _assign(own, recurrent_bias[layer])

@@ -1,6 +1,7 @@
 """torch's RNN, GRU and LSTM in plain operations, with h and c of every layer as the state."""
 
 import re
+from collections.abc import Callable
 
 import torch
 from torch import Tensor, nn
@@ -8,7 +9,8 @@ from torch import Tensor, nn
 from xai_rebel.core.errors import InputError
 from xai_rebel.core.names import numbered
 from xai_rebel.networks import rollouts
-from xai_rebel.networks.network import Network, Observation
+from xai_rebel.networks.network import Network
+from xai_rebel.networks.observations import Observation
 from xai_rebel.networks.weights import Weights
 
 CELLS = {"tanh": rollouts.TANH, "relu": rollouts.RELU, "GRU": rollouts.GRU, "LSTM": rollouts.LSTM}
@@ -18,7 +20,7 @@ STEPS_PER_CHUNK = 64
 class StockRNN(Network):
     """The state is h, then for an LSTM c, of each layer in turn; the output is the top h.
 
-    Weights have a leading layer axis. In closed loop, `feedback` maps the top h to the first
+    Weights have a leading layer axis. In closed loop, `feedback` maps the state to the first
     layer's gates.
     """
 
@@ -94,9 +96,8 @@ class StockRNN(Network):
 
     def close_loop(self) -> None:
         """Feeds the linear readout back as the next input."""
-        assert isinstance(self.observation, Observation)
-        check_loop(self)
-        self.fold_encoder(self.observation.weight, self.observation.bias)
+        check_loop(len(self.input_names), len(self.output_names))
+        self.fold_encoder(*affine_part(self.observe, len(self.names)))
         self.feedback, self.first_input = self.first_input, self.first_input[:, :0]
         self.input_names = ()
         self.description += ", in closed loop"
@@ -106,7 +107,7 @@ class StockRNN(Network):
         if input is not None:
             driven = driven + input @ self.first_input.T
         if self.feedback.numel():
-            driven = driven + self.top(state) @ self.feedback.T
+            driven = driven + state @ self.feedback.T
         blocks: list[Tensor] = []
         for layer, old in enumerate(state.split(self.block, -1)):
             if layer:
@@ -161,8 +162,13 @@ class StockRNN(Network):
         return states
 
 
-def check_loop(network: Network) -> None:
-    outputs, inputs = len(network.output_names), len(network.input_names)
+def affine_part(function: Callable[[Tensor], Tensor], size: int) -> tuple[Tensor, Tensor]:
+    """The weight and bias of a function of `(sample, size)`, supposing that it is affine."""
+    values = function(torch.eye(size + 1, size, dtype=torch.float64))
+    return (values[:-1] - values[-1]).T, values[-1]
+
+
+def check_loop(inputs: int, outputs: int) -> None:
     if outputs != inputs:
         raise InputError(
             f"The network has {outputs} outputs and {inputs} inputs, so its output cannot be fed "

@@ -2,15 +2,13 @@
 
 import re
 from collections.abc import Callable
-from functools import partial
-from typing import Any
 
-import numpy as np
 import torch
 from torch import Tensor
 
 from xai_rebel.core.errors import InputError
-from xai_rebel.networks.network import Network, Observation
+from xai_rebel.networks.network import Network
+from xai_rebel.networks.observations import Observation, observed
 from xai_rebel.networks.plrnn import PLRNN, LowRankRNN
 from xai_rebel.networks.stock import StockRNN
 from xai_rebel.networks.weights import Weights, option
@@ -26,7 +24,8 @@ def plain(
     if rectified is None and A.ndim == 1 and W.diag().any():
         raise InputError(
             "These weights fit a plain and an almost-linear PLRNN, which behave differently: say "
-            f"how many of the last units are rectified, from {option('rectified', 1)} to all {size}."
+            f"how many of the last units are rectified, from {option('rectified', 1)} "
+            f"to all {size}."
         )
     count = size if rectified is None else rectified
     if count not in range(size + 1):
@@ -39,11 +38,10 @@ def plain(
         network.description = f"almost-linear RNN with {size} units, {count} of them rectified"
         if observation is None and weights.has("B"):
             # Here B maps an observation to a start, and the first units are the outputs.
-            network.set_observation(
-                Observation(identity[: len(weights.tensor("B", "outputs", size))])
-            )
+            network.start_encoder = weights.tensor("B", "outputs", size)
+            network.set_observation(Observation(identity[: len(network.start_encoder)]))
             return network
-    return _observed(network, weights, observation)
+    return observed(network, weights, observation)
 
 
 def shallow(
@@ -67,7 +65,7 @@ def shallow(
         W, V, b = torch.cat([W, -W], 1), torch.cat([V, V]), torch.cat([b, 0 * b])
     network = PLRNN(A, W, h, V=V, b=b, C=_input_weights(weights, size))
     network.description = "clipped " * clipped + description
-    return _observed(network, weights, observation)
+    return observed(network, weights, observation)
 
 
 def dendritic(weights: Weights, clipped: bool = False, observation: str | None = None) -> Network:
@@ -88,7 +86,7 @@ def dendritic(weights: Weights, clipped: bool = False, observation: str | None =
         C=_input_weights(weights, size),
     )
     network.description = ("clipped " if clipped else "unclipped ") + description
-    return _observed(network, weights, observation)
+    return observed(network, weights, observation)
 
 
 def low_rank_relu(weights: Weights) -> Network:
@@ -110,8 +108,10 @@ def low_rank_relu(weights: Weights) -> Network:
 
 
 def low_rank_tanh(weights: Weights, alpha: float | None = None) -> Network:
-    def scaled(name: str, scale: str, size: int) -> Tensor | float:
-        return weights.tensor(scale, size) if weights.has(name, scale) else 1.0
+    """The network of `LowRankRNN`, with inputs si·wi and outputs so·woᵀ tanh(z) / units."""
+
+    def gains(name: str, size: int) -> Tensor | float:
+        return weights.tensor(name, size) if weights.has(name) else 1.0
 
     wi = weights.tensor("wi", "inputs", len(weights.array("m")))
     m = weights.tensor("m", wi.shape[1], "rank")
@@ -121,11 +121,11 @@ def low_rank_tanh(weights: Weights, alpha: float | None = None) -> Network:
             "A low-rank network's weights leave out its step dt/τ: pass the value in (0, 1] that "
             f"it was trained with, such as {option('alpha', 0.2)}."
         )
-    network = LowRankRNN(m, n, wi.T * scaled("wi", "si", len(wi)), alpha)
+    network = LowRankRNN(m, n, wi.T * gains("si", len(wi)), alpha)
     network.description = f"rank-{m.shape[1]} tanh network of {len(m)} units"
     if weights.has("wo"):
         wo = weights.tensor("wo", len(m), "outputs")
-        readout = (wo * scaled("wo", "so", wo.shape[1])).T / len(m)
+        readout = (wo * gains("so", wo.shape[1])).T / len(m)
         network.set_observation(Observation(readout, activation=torch.tanh))
     return network
 
@@ -133,12 +133,12 @@ def low_rank_tanh(weights: Weights, alpha: float | None = None) -> Network:
 def stock(
     weights: Weights,
     layer: str | None = None,
-    nonlinearity: str = "tanh",
+    nonlinearity: str | None = None,
     readout: str | None = None,
     closed_loop: bool = False,
 ) -> Network:
     """nn.RNN, GRU, LSTM or a cell, and the linear readout if it is the only other matrix."""
-    if nonlinearity not in ("tanh", "relu"):
+    if nonlinearity not in (None, "tanh", "relu"):
         raise InputError(f"There is no nonlinearity {nonlinearity!r}: pass 'tanh' or 'relu'.")
     found = stock_layers(weights.under(layer or ""))
     if len(found) != 1:
@@ -148,7 +148,9 @@ def stock(
             f"choose one with {option('layer', found[0])}."
         )
     inside = {key: v for key, v in weights.values.items() if key.rpartition(".")[0] == found[0]}
-    network = StockRNN(Weights(inside), nonlinearity)
+    network = StockRNN(Weights(inside), nonlinearity or "tanh")
+    if network.cell == "tanh" and nonlinearity is None:
+        network.description += " (tanh is torch's default; weights do not tell it from relu)"
     others = [key for key in weights.keys_of("weight") if key not in inside]
     if readout is None and len(others) == len(stock_layers(weights)) == 1:
         name = others[0].rpartition(".")[0]
@@ -159,7 +161,8 @@ def stock(
         weight = head.tensor("weight", "outputs", network.width)
         network.set_readout(weight, head.tensor("bias", len(weight)) if head.has("bias") else None)
         network.description += f", read out by {readout!r}"
-    if left := [key.rpartition(".")[0] for key in others if f".{readout}." not in f".{key}"]:
+    left = [key.rpartition(".")[0] for key in others if f".{readout}." not in f".{key}"]
+    if left := left + [name for name in stock_layers(weights) if name != found[0]]:
         network.description += f", without the layers around it ({', '.join(left)})"
         if closed_loop:
             raise InputError(
@@ -208,51 +211,13 @@ def _linear(weights: Weights, size: int) -> Tensor:
 
 
 def _linear_and_coupling(weights: Weights) -> tuple[Tensor, Tensor]:
+    size = len(torch.atleast_1d(weights.array("AW" if weights.has("AW") else "A").squeeze()))
     if weights.has("AW"):
-        size = len(torch.atleast_1d(weights.array("AW").squeeze()))
         both = weights.tensor("AW", size, size)
         return both.diag(), both - both.diag().diag()
-    size = len(torch.atleast_1d(weights.array("A").squeeze()))
     return _linear(weights, size), weights.tensor("W", size, size)
 
 
 def _input_weights(weights: Weights, size: int) -> Tensor | None:
     is_driven = weights.has("C") and weights.array("C").any()
     return weights.tensor("C", size, "inputs") if is_driven else None
-
-
-def _observed(network: Network, weights: Weights, observation: str | None) -> Network:
-    """Adds B z, B relu(z) or B (hrf ∗ z). What else a file holds tells which of them it means."""
-    size = len(network.names)
-    has_response = weights.has("hrf") or weights.keys_of("H") != weights.keys_of("h")
-    has_response &= weights.has("hrf") or weights.has("H")
-    if observation is None:
-        if not weights.has("B"):
-            return network
-        hints = {"hrf": has_response, "relu": weights.has("zInf"), "linear": weights.has("G", "S")}
-        observation = next((kind for kind, seen in hints.items() if seen), None)
-        if observation is None:
-            network.description += f"; B is unused without {option('observation', 'linear')}"
-            network.description += ", 'relu' or 'hrf'"
-            return network
-    formulas = {"linear": "B z", "relu": "B relu(z)", "hrf": "B (hrf ∗ z)"}
-    if observation not in formulas:
-        raise InputError(f"There is no observation {observation!r}: pass one of {list(formulas)}.")
-    if observation == "hrf" and not has_response:
-        raise InputError("The weights lack a haemodynamic response: save its kernel as hrf.")
-    B = weights.tensor("B", "outputs", size)
-    bias = weights.tensor("B_bias", len(B)) if weights.has("B_bias") else None
-    extras: dict[str, Any] = {
-        "activation": torch.relu if observation == "relu" else None,
-        "response": partial(_response, weights, size) if observation == "hrf" else None,
-    }
-    network.set_observation(Observation(B, bias, **extras))
-    network.description += f", observed as {formulas[observation]}"
-    return network
-
-
-def _response(weights: Weights, size: int) -> Tensor:
-    if weights.has("hrf"):
-        return weights.tensor("hrf", "lags")
-    # H convolves all units at once, stacked over time.
-    return torch.tensor(np.trim_zeros(weights.tensor("H", "rows", "rows")[::size, 0].numpy(), "b"))

@@ -1,0 +1,91 @@
+"""Turns the inputs that users have into calls of their model."""
+
+import inspect
+import re
+from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import dataclass, field
+from itertools import groupby
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+from torch.nn.utils.rnn import PackedSequence
+from torch.utils._pytree import tree_map_only
+
+from xai_rebel.core.errors import InputError
+from xai_rebel.core.trajectories import as_trials
+
+STATE = re.compile(r"hid|state|^hx?_?0?$")
+
+
+@dataclass(frozen=True)
+class Batch:
+    """The arguments of one call of a model; the first holds the sequences."""
+
+    args: tuple[Any, ...]
+    kwargs: dict[str, Any] = field(default_factory=dict)
+
+    def like(self, model: nn.Module) -> "Batch":
+        """A copy in the model's precision and on its device; lengths stay where they are."""
+        parameter = next(model.parameters(), torch.zeros(()))
+
+        def moved(value: Any) -> Any:
+            tensor = value if isinstance(value, Tensor) else torch.tensor(value)
+            if tensor.is_floating_point():
+                return tensor.detach().to(parameter, copy=True)
+            return tensor.to(parameter.device) if tensor.ndim > 1 else tensor
+
+        return Batch(*tree_map_only((Tensor, np.ndarray), moved, (self.args, self.kwargs)))
+
+
+def is_trial(value: Any) -> bool:
+    """Whether this is one `(time, channel)` sequence. A table of integers is a batch of tokens."""
+    is_tokens = isinstance(value, Tensor) and not value.is_floating_point()
+    return getattr(value, "ndim", 0) in (1, 2) and not is_tokens
+
+
+def listed(inputs: Any) -> list[Any]:
+    """The trials or batches in a tensor, a tuple of arguments, a list or a DataLoader."""
+    is_call = isinstance(inputs, tuple) and len(inputs) > 0 and not is_trial(inputs[0])
+    is_one = is_call or hasattr(inputs, "ndim") or isinstance(inputs, Mapping | PackedSequence)
+    items = [inputs] if is_one else list(inputs) if isinstance(inputs, Iterable) else []
+    if not items or isinstance(inputs, str):
+        raise InputError(
+            f"Found no inputs in this {type(inputs).__name__}: pass a tensor, a list of trials "
+            "or a DataLoader."
+        )
+    return [np.array(items, float)] if _is_numbers(items) else items
+
+
+def as_batch(item: Any, model: nn.Module) -> Batch:
+    """A tuple is the model's arguments. Of a DataLoader's list or dict, targets are left out."""
+    parameters = inspect.signature(model.forward).parameters
+    if isinstance(item, Mapping):
+        named = {name: item[name] for name in parameters if name in item}
+        first = next(iter(parameters))
+        return Batch((named.pop(first),), named) if first in named else Batch((item,))
+    if isinstance(item, tuple) and not isinstance(item, PackedSequence):
+        return Batch(item)
+    first, *rest = item if isinstance(item, list) else [item]
+    needed = [p for p in parameters.values() if p.default is p.empty and p.kind < p.VAR_POSITIONAL]
+    # To torch's layers, a state of None means zeros.
+    later = (rest.pop(0) if rest and not STATE.search(p.name) else None for p in needed[1:])
+    return Batch((first, *later))
+
+
+def stacks(trials: Iterable[Tensor], axis: int = 0) -> Iterator[Tensor]:
+    """Neighbouring trials of equal length side by side, since batches run faster."""
+    return (torch.stack(list(group), axis) for _, group in groupby(trials, len))
+
+
+def input_trials(items: list[Any]) -> tuple[Tensor, ...]:
+    """Float64 `(time, input)` trials from trials or batch-first batches, without their targets."""
+    firsts = (item[0] if isinstance(item, list | tuple) else item for item in items)
+    parts = [trial for x in firsts for trial in (x if getattr(x, "ndim", 0) == 3 else [x])]
+    return as_trials(parts, "the inputs")[0]
+
+
+def _is_numbers(items: list[Any]) -> bool:
+    first = items[0]
+    return _is_numbers(first) if isinstance(first, list) and first else np.isscalar(first)

@@ -1,0 +1,136 @@
+"""Watches a layer with hooks while a private copy of its model runs."""
+
+import copy
+from collections.abc import Callable, Collection, Iterator
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+from torch.utils._pytree import tree_leaves, tree_map_only
+
+from xai_rebel.core.errors import InputError
+from xai_rebel.networks.batches import Batch, as_batch, input_trials, is_trial, stacks
+
+# Later, rounding errors can part a chaotic network from its own replay.
+CHECKED_STEPS = 12
+
+
+@dataclass(frozen=True)
+class Call:
+    """One call of the layer: `(args, kwargs)` as they were before it, and what it returned."""
+
+    arguments: tuple[tuple[Any, ...], dict[str, Any]]
+    result: Any
+
+
+@dataclass(frozen=True)
+class Pass:
+    """A batch of sequences through the layer, with the trial as first axis.
+
+    `outputs` is what the layer really returned over the first steps.
+    """
+
+    inputs: Tensor
+    lengths: list[int]
+    start: Tensor
+    final: Tensor
+    outputs: Tensor
+
+
+@dataclass(frozen=True)
+class Forward:
+    """One call of the model."""
+
+    batch: Batch
+    output: Any
+    passes: list[Pass]
+
+
+Reader = Callable[[list[Call]], list[Pass]]
+
+
+def private_copy(model: nn.Module) -> nn.Module:
+    """In evaluation mode. The user's own model is never run, hooked or changed."""
+    # deepcopy refuses tensors that carry a graph, such as a hidden state kept after training,
+    # and many of the things that a model merely refers to, such as loggers.
+    memo = {}
+    for value in tree_leaves([vars(module) for module in model.modules()]):
+        if isinstance(value, Tensor) and not value.is_leaf:
+            memo[id(value)] = value.detach().clone()
+        elif not (callable(value) or isinstance(value, Tensor | Collection)):
+            memo[id(value)] = value
+    private = copy.deepcopy(model, memo).eval()
+    for parameter in private.parameters():
+        parameter.detach_()
+    return private
+
+
+def agree(replayed: Tensor, real: Tensor) -> bool:
+    """Equal up to rounding in the precision of the real values."""
+    if replayed.shape != real.shape:
+        return False
+    tolerance = 2 * max(torch.finfo(real.dtype).eps, torch.finfo(torch.float32).eps) ** 0.5
+    return bool((replayed.cpu() - real.cpu()).abs().max() <= tolerance * real.abs().max().cpu())
+
+
+def forwards(
+    model: nn.Module, layer: nn.Module, read: Reader, items: list[Any]
+) -> Iterator[Forward]:
+    """Runs the model on batches as they are, and on single trials in the layout that it takes."""
+    if not all(is_trial(item) for item in items):
+        yield from (_forward(model, layer, read, item) for item in items)
+        return
+    trials, failures = input_trials(items), []
+    for axis in (0, 1) if getattr(layer, "batch_first", True) else (1, 0):
+        try:
+            probe = _forward(model, layer, read, trials[0].unsqueeze(axis))
+        except InputError as error:
+            failures.append(error)
+            continue
+        if len(probe.passes[0].lengths) == 1:
+            stacked = (_forward(model, layer, read, x) for x in stacks(trials, axis))
+            yield from [probe] if len(trials) == 1 else stacked
+            return
+    # The table may be the model's own layout, such as (trial, time) for a single channel.
+    try:
+        yield from (_forward(model, layer, read, item) for item in items)
+    except InputError as error:
+        raise (*failures, error)[0] from None
+
+
+def _forward(model: nn.Module, layer: nn.Module, read: Reader, item: Any) -> Forward:
+    arguments: list[Any] = []
+    results: list[Any] = []
+
+    def cloned(values: Any) -> Any:  # since some networks work in place
+        return tree_map_only(Tensor, Tensor.clone, values)
+
+    given = as_batch(item, model).like(model)
+    tensors = [x for x in tree_leaves(given.args) if isinstance(x, Tensor)]
+    if not all(x.numel() and x.isfinite().all() for x in tensors):
+        raise InputError("The inputs are empty or contain NaN or infinity: fill in every value.")
+    with (
+        layer.register_forward_pre_hook(
+            lambda _, *a: arguments.append(cloned(a)), with_kwargs=True
+        ),
+        layer.register_forward_hook(lambda _, __, result: results.append(cloned(result))),
+        torch.no_grad(),
+        torch.random.fork_rng(devices=[]),
+    ):
+        try:
+            output = model(*cloned(given.args), **given.kwargs)
+        except Exception as error:  # The user's forward can raise anything.
+            shapes = [tuple(x.shape) for x in tensors]
+            raise InputError(
+                f"The model failed on inputs of shape {', '.join(map(str, shapes))} "
+                f"({summary(error)}): pass a batch as its forward takes it, or a tuple of its "
+                "arguments."
+            ) from error
+    if not results:
+        raise InputError("The model never called that layer: pass one that it uses as layer.")
+    return Forward(given, output, read([Call(*c) for c in zip(arguments, results, strict=True)]))
+
+
+def summary(error: BaseException) -> str:
+    return f"{type(error).__name__}: {str(error).partition(chr(10))[0].rstrip('.')}"

@@ -1,0 +1,83 @@
+"""Runs a network under recorded inputs, which gives the states that hooks cannot see."""
+
+from collections.abc import Callable, Iterable, Sequence
+
+import torch
+from torch import Tensor, nn
+
+from xai_rebel.core.errors import InputError
+from xai_rebel.core.system import System
+from xai_rebel.core.trajectories import Trajectories
+from xai_rebel.networks.batches import stacks
+from xai_rebel.networks.capture import Pass, agree
+from xai_rebel.networks.network import Network
+from xai_rebel.networks.wrapped import ClosedLoop
+
+# Starts `(trial, state)`, inputs `(trial, time, input)`, and each trial's number of inputs.
+Group = tuple[Tensor, Tensor, list[int]]
+
+
+def check(network: Network, passes: list[Pass], visible: Callable[[Tensor], Tensor]) -> None:
+    """Compares the first steps of every pass with what the layer really returned."""
+    for part in passes:
+        steps = part.outputs.shape[1]
+        states = network.run(part.start.double(), steps + 1, part.inputs[:, :steps].double())
+        is_real = torch.arange(steps) < torch.tensor(part.lengths)[:, None]
+        if not agree(visible(states[:, 1:])[is_real], part.outputs[is_real]):
+            raise InputError(
+                "Replaying the layer step by step does not give its real output, so it has "
+                "noise, hooks or state of its own: pass a step function instead."
+            )
+
+
+def drive(system: System, trials: Sequence[Tensor]) -> Trajectories:
+    """Runs from the system's start under each `(time, input)` trial."""
+    width = len(system.input_names)
+    if trials[0].shape[1] != width:
+        raise InputError(
+            f"The inputs have shape {tuple(trials[0].shape)} and the network takes {width}: "
+            + (f"pass each trial as (time, {width})." if width else "leave them out.")
+        )
+    if any(trial.isnan().any() for trial in trials):
+        raise InputError("The inputs contain NaN: fill in every input value.")
+    groups = ((system.start.expand(len(x), -1), x, [x.shape[1]] * len(x)) for x in stacks(trials))
+    return _run(system, groups)
+
+
+def replay(network: Network, passes: list[Pass], inputs: list[Tensor]) -> Trajectories:
+    return _run(network, ((p.start, x, p.lengths) for p, x in zip(passes, inputs, strict=True)))
+
+
+def after_warm_up(network: Network, passes: list[Pass], inputs: list[Tensor]) -> Trajectories:
+    """Free runs of a closed loop from where each pass ended; the first becomes its start."""
+    groups = []
+    for part, x in zip(passes, inputs, strict=True):
+        starts = part.final.double()
+        if isinstance(network, ClosedLoop):
+            last = x[torch.arange(len(x)), torch.tensor(part.lengths) - 1]
+            starts = torch.cat([starts, network.around.read(starts, last)], 1)
+        groups.append((starts, x[..., :0], part.lengths))
+    network.set_start(groups[0][0][0])
+    return _run(network, groups)
+
+
+def free_runs(network: Network, driven: Trajectories) -> Trajectories:
+    """The same from where driven runs of the open loop ended."""
+    network.set_start(driven.states[0][-1])
+    return _run(network, ((z[-1:], z[None, 1:, :0], [len(z) - 1]) for z in driven.states))
+
+
+def _run(system: System, groups: Iterable[Group]) -> Trajectories:
+    states: list[Tensor] = []
+    inputs: list[Tensor] = []
+    for starts, batch, lengths in groups:
+        drives = batch.to(system.start)[:, : max(lengths)]
+        drives = nn.functional.pad(drives, (0, 0, 0, 1))
+        runs = system.run(starts.to(system.start), drives.shape[1], drives)
+        for run, drive, length in zip(runs, drives, lengths, strict=True):
+            drive[length:] = 0
+            states.append(run[: length + 1])
+            inputs.append(drive[: length + 1])
+    diverged = tuple(bool(run[-1].isnan().any()) for run in states)
+    names = system.names, system.input_names
+    return Trajectories(tuple(states), tuple(inputs), system.dt, *names, diverged)
