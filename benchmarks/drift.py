@@ -13,14 +13,13 @@ import numpy as np
 import sympy
 import torch
 
-from xai_rebel.core.equations import Equations
+from xai_rebel import HSGP, Equations, infer_drift
 from xai_rebel.core.expansion import Expansion
 from xai_rebel.core.trajectories import as_trajectories
-from xai_rebel.drift.inference import infer_drift
 from xai_rebel.drift.observations import observe
-from xai_rebel.drift.prior import HSGP
 from xai_rebel.drift.sde import simulate_sde
 from xai_rebel.drift.sparse import sparse_drift
+from xai_rebel.explanation.drift_stability import drift_stability
 
 v, w, u = sympy.symbols("x0:3")
 FITZHUGH_NAGUMO = Equations.from_sympy(
@@ -74,19 +73,21 @@ def report_on_tutorial(label, **options):
         f"square {rms(posterior.mean(square) - field(FITZHUGH_NAGUMO, square)):.3f} and along "
         f"the path {error:.3f}, covered {covered:.1%}. {posterior.chains or ''}"
     )
-    return y
+    return y, posterior
 
 
 def tutorial():
     for label, options in SETTINGS.items():
-        y = report_on_tutorial(label, **options)
+        y, _ = report_on_tutorial(label, **options)
     found, seconds = timed(sparse_drift, y, 0.1)
     error = rms(field(found.system, SQUARE) - field(FITZHUGH_NAGUMO, SQUARE))
     print(f"{found}\nsparse: {seconds:.1f} s, RMSE on the square {error:.3f}")
 
 
 def nuts():
-    report_on_tutorial("nuts", method="nuts", **SETTINGS["tutorial's settings"])
+    for method in ("map", "nuts"):
+        _, posterior = report_on_tutorial(method, method=method, **SETTINGS["tutorial's settings"])
+        print(drift_stability(posterior))
 
 
 def drawn_from_prior(seed):

@@ -85,7 +85,9 @@ def estimate_states(
     if method not in ("extended", "ensemble", "smoother"):
         raise InputError(f"Unknown filter {method!r}: choose extended, ensemble or smoother.")
     if members <= observed.size or substeps < 1:
-        raise InputError("Too few members or substeps: pass more members than variables, and 1.")
+        raise InputError(
+            f"members is {members}, substeps {substeps}: pass at least {observed.size + 1} and 1."
+        )
     library, weights = system.expansion.library, system.expansion.parameter_vectors()
     likelihood = Likelihood(library.program(np.arange(len(weights))), observed, substeps=substeps)
     likelihood.shorten_steps(weights, noise)

@@ -40,7 +40,11 @@ def hold_out(
     lengths, values = [len(trial) for trial in observed.data.states], observed.values()
     late = np.concatenate([np.arange(n) >= max(n - int(share * n), 1) for n in lengths])
     early = observed.with_values(np.where(late[:, None], np.nan, values))
-    if early.shortage() or np.isnan(values[late]).all():
+    if np.isnan(values[late]).all():
+        return None
+    try:
+        early.require_enough()
+    except InputError:
         return None
     estimate = fit(early)
 
@@ -59,3 +63,19 @@ def hold_out(
     with np.errstate(all="ignore"):
         one_step, free_run = (forecasts(estimate.likelihood.on(o)) for o in (observed, early))
         return HeldOut(share, *map(unexplained, (one_step, previous, free_run)))
+
+
+def summary(
+    log_likelihood: float,
+    held_out: HeldOut | None,
+    settings: dict[str, np.ndarray],
+    estimated: tuple[str, ...] = (),
+) -> list[str]:
+    """The lines that every fit prints: its scores, then its settings."""
+    rows = [
+        f"  {name:16}{', '.join(f'{value:.3g}' for value in values)}"
+        + " (from the data)" * (name in estimated)
+        for name, values in settings.items()
+    ]
+    scores = f"Log-likelihood {log_likelihood:.1f}.", str(held_out or "No samples were held out.")
+    return [*scores, *rows]

@@ -10,6 +10,7 @@ from xai_rebel.core.errors import InputError
 from xai_rebel.core.expansion import Expansion
 from xai_rebel.core.library import Library
 from xai_rebel.core.system import Kind
+from xai_rebel.core.threads import single_threaded_blas
 from xai_rebel.core.trajectories import as_trajectories
 from xai_rebel.drift import nuts
 from xai_rebel.drift.annealing import Annealed, anneal, loose_noise
@@ -72,14 +73,15 @@ def infer_drift(
         weights = _first_weights(samples, guess, library)
         return anneal(Estimate(likelihood, weights, guess.weight_std(), noise), given, scales)
 
-    held_out = hold_out(observed, holdout, lambda early: fit(early).estimate)
-    mode, logs, losses = fit(observed)
-    if method == "nuts":
-        sampled = nuts.sample(mode, chains, draws, warmup, seed)
-        pool = np.concatenate(sampled.draws)
-        spread = (pool - pool.mean(0)).T / np.sqrt(len(pool) - 1)
-    else:
-        sampled, spread = None, mode.spread()
+    with single_threaded_blas():
+        held_out = hold_out(observed, holdout, lambda early: fit(early).estimate)
+        mode, logs, losses = fit(observed)
+        if method == "nuts":
+            sampled = nuts.sample(mode, chains, draws, warmup, seed)
+            pool = np.concatenate(sampled.draws)
+            spread = (pool - pool.mean(0)).T / np.sqrt(len(pool) - 1)
+        else:
+            sampled, spread = None, mode.spread()
     expansion = Expansion(library, torch.from_numpy(library.weights(mode.weights).T.copy()))
     settings = {"diffusion": diffusion, "observation_std": observation_std, **vars(asked)}
     settings["centre"] = asked.box if asked.centre is None else asked.centre
@@ -110,8 +112,7 @@ def _check(observed: Observations, method: str) -> None:
         )
     if observed.data.input_names:
         raise InputError("A Gaussian-process drift takes no inputs: fit sparse equations instead.")
-    if reason := observed.shortage():
-        raise InputError(f"The column {reason}")
+    observed.require_enough()
 
 
 def _first_weights(observed: Observations, prior: HSGP, library: Library) -> np.ndarray:

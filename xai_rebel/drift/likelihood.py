@@ -5,6 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from xai_rebel.core import kernels
+from xai_rebel.core.errors import InputError
 from xai_rebel.core.kernels import Program
 from xai_rebel.core.rollout import scratch_for
 from xai_rebel.drift import filter_kernels
@@ -20,6 +21,7 @@ NO_GRID = Grid(np.empty(0, np.int64), np.empty(0), np.empty(0))
 # A step is short enough if the drift's fastest rate times its length stays under this.
 LONGEST_TURN = 0.7
 MOST_SUBSTEPS = 32
+MOST_NODES = 1_000_000
 NODES_PER_BLOCK = 1024
 
 
@@ -135,6 +137,11 @@ def lay_out_nodes(observed: Observations, substeps: int) -> tuple[Nodes, np.ndar
         gaps, substeps = np.sign(gaps), 1
     # The slack keeps jitter in the sample times from doubling the work.
     parts = np.ceil(gaps * substeps / observed.interval - 0.2).clip(1).astype(int)
+    if parts.sum() > max(MOST_NODES, 2 * substeps * len(parts)):
+        raise InputError(
+            f"A gap of {gaps.max():.3g} is too long to filter in steps of {data.dt:.3g}: "
+            "split the samples into trials there."
+        )
     samples, owner = np.cumsum(parts) - parts, np.repeat(np.arange(len(parts)), parts)
     values = np.full((len(owner), len(data.names)), np.nan)
     values[samples] = observed.values()

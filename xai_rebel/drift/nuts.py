@@ -16,7 +16,7 @@ from xai_rebel.drift.mode import Estimate, precision_root, spread_of
 
 WORST_R_HAT = 1.05
 FEWEST_EFFECTIVE = 100
-TARGET_ACCEPT = 0.85
+TARGET_ACCEPT = 0.92
 PILOT_DRAWS = 50
 
 

@@ -66,7 +66,7 @@ class Observations:
 
     def hidden(self) -> np.ndarray:
         """Which variables no channel reads."""
-        return ~self.readout.any(0)
+        return np.abs(self.readout).sum(0) == 0
 
     def per_state(self, by_channel: np.ndarray) -> np.ndarray:
         """Sizes carried from the channels to the variables; hidden ones get the others' mean."""
@@ -82,15 +82,16 @@ class Observations:
         changes = (np.concatenate([np.diff(y[~np.isnan(y)]) for y in ys]) for ys in by_channel)
         return np.array([np.sqrt((change**2).sum() / max(len(change), 1)) for change in changes])
 
-    def shortage(self) -> str | None:
-        """Why nothing can be fitted to these samples, if so."""
+    def require_enough(self) -> None:
         counts = (~np.isnan(self.values())).sum(0)
         for name, count, jump in zip(self.data.names, counts, self.jumps(), strict=True):
             if count < FEWEST_SAMPLES:
-                return f"{name} has {count} samples: pass at least {FEWEST_SAMPLES}, one per row."
+                raise InputError(
+                    f"The column {name} has {count} samples: pass at least {FEWEST_SAMPLES}, "
+                    "as (time, variable)."
+                )
             if jump == 0:
-                return f"{name} never changes within a trial: leave that column out."
-        return None
+                raise InputError(f"The column {name} never changes within a trial: leave it out.")
 
     def with_values(self, values: np.ndarray) -> "Observations":
         trials = torch.from_numpy(values).split([len(trial) for trial in self.data.states])

@@ -11,7 +11,7 @@ from xai_rebel.core.errors import InputError
 from xai_rebel.core.expansion import Expansion
 from xai_rebel.core.plain import FORMAT, plain
 from xai_rebel.drift.filters import Filter, StateEstimates, estimate_states
-from xai_rebel.drift.holdout import HeldOut
+from xai_rebel.drift.holdout import HeldOut, summary
 from xai_rebel.drift.nuts import Chains, optional
 from xai_rebel.drift.observations import Noise, Observations
 from xai_rebel.drift.prior import HSGP
@@ -85,6 +85,20 @@ class DriftPosterior:
             self.system, self.observed, self.noise, method, self.substeps, seed=self.seed
         )
 
+    def data_range(self, padding: float) -> tuple[np.ndarray, np.ndarray]:
+        """The corners of the samples' range, widened by a share of it, but inside the box."""
+        observed, prior = self.observed, self.prior
+        states = observed.rough_states()
+        if observed.hidden().any():
+            states = np.where(observed.hidden(), np.concatenate(self.states().means), states)
+        extra, reach = padding * np.ptp(states, axis=0), 0.98 * prior.box
+        low, high = np.clip(
+            [states.min(0) - extra, states.max(0) + extra],
+            prior.centre - reach,
+            prior.centre + reach,
+        )
+        return low, high
+
     def to_arviz(self) -> Any:
         """The draws as ArviZ's InferenceData, with `beta` by equation and term."""
         chains, names = self._sampled(), self.system.names
@@ -137,13 +151,7 @@ class DriftPosterior:
             self.chains or "Most probable drift, with Laplace bands.",
             f"Gaussian-process {self.system.kind} in {', '.join(names)}: {kernel} prior, "
             f"{len(self.coefficients)} coefficients, {len(self.observed.values())} samples.",
-            f"Log-likelihood {self.log_likelihood:.1f}.",
-            self.held_out or "No samples were held out.",
-            *(
-                f"  {name:16}{', '.join(f'{value:.3g}' for value in values)}"
-                + " (from the data)" * (name in self.estimated)
-                for name, values in settings.items()
-            ),
+            *summary(self.log_likelihood, self.held_out, settings, self.estimated),
         ]
         if np.linalg.matrix_rank(self.observed.readout) < len(names):
             lines.append("Unobserved directions are known only up to a change of coordinates.")

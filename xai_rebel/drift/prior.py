@@ -107,7 +107,7 @@ class HSGP:
 
     def grid(self) -> Grid:
         counts = np.ones(GRID_AXES, np.int64)
-        counts[: len(self.box)] = self.size
+        counts[: len(self.box)] = self.size or 0
         return Grid(counts, self.centre - self.box, np.pi / (2 * self.box))
 
     def library(self, names: Sequence[str]) -> Library:
