@@ -5,7 +5,10 @@ import sys
 import typer
 
 from xai_rebel.cli.drift import drift
+from xai_rebel.cli.explain import explain
 from xai_rebel.cli.identify import identify
+from xai_rebel.cli.stability import stability
+from xai_rebel.cli.train import train
 from xai_rebel.core.errors import InputError
 
 app = typer.Typer(
@@ -15,7 +18,7 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     rich_markup_mode=None,
 )
-for command in (identify, drift):
+for command in (explain, identify, stability, drift, train):
     app.command()(command)
 
 

@@ -42,7 +42,7 @@ def read_series(
     table = read_table(Path(path), array, transpose)
     if table.shape[1] > min(len(table), MOST_COLUMNS):
         raise InputError(
-            f"The file has {len(table)} samples of {table.shape[1]} variables and looks transposed: "
+            f"With {len(table)} samples of {table.shape[1]} variables the file looks transposed: "
             f"{'leave out' if transpose else 'pass'} --transpose."
         )
     labels, table = list(table.columns), table.set_axis(range(table.shape[1]), axis=1)

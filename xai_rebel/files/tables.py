@@ -103,7 +103,7 @@ def _split(lines: list[str]) -> list[list[str]]:
     rows = cells(lines, separator)
     if separator == "," and _could_be_decimal_commas(lines):
         raise InputError(
-            "Lines such as 1,5 may be one number or two columns: add a header, or use decimal points."
+            "Lines such as 1,5 may be one number or two: add a header, or use decimal points."
         )
     return rows
 
@@ -164,7 +164,8 @@ def _header(above: list[list[str]], table: pd.DataFrame) -> list[str]:
     """The nearest row above the numbers that names their columns, passing over units and titles."""
     width, used = table.shape[1], int(np.flatnonzero((table != "").any())[-1]) + 1
     needed = max(int((table != "").any().sum()) - 1, min(used, 2))
-    for row in sorted(reversed(above), key=_is_comment):
+    nearest_first = above[::-1]
+    for row in sorted(nearest_first, key=_is_comment):
         names = [re.sub(r"^(#|%|//)\s*", "", row[0]), *row[1:]]
         names = names[1:] if len(names) > width and not names[0] else names
         is_units = all(re.fullmatch(r"[(\[].*[)\]]|", name) for name in names)

@@ -6,7 +6,7 @@ from collections.abc import Iterable
 import numpy as np
 
 from xai_rebel.core.progress import report_progress
-from xai_rebel.identification.front import NEGLIGIBLE, Search
+from xai_rebel.identification.front import NEGLIGIBLE, Criterion, Search
 from xai_rebel.identification.least_squares import EXACT, Model, refit
 from xai_rebel.identification.samples import Samples
 from xai_rebel.identification.shooting import Shooting
@@ -31,7 +31,12 @@ class Stage:
         self.samples, self.starts, self.weighting = samples, starts, weighting
         self.stiffness, self.free = stiffness, stiffness is None
         self.problem = self.shooting(stiffness)
-        self.search = Search(self.problem, starts.offer, np.isfinite(samples.values).sum())
+        count = np.isfinite(samples.values).sum()
+        self.search = Search(
+            self.problem,
+            Criterion(starts.offer, count),
+            lambda model: Criterion(starts.offer, self.problem.effective_samples(model), count),
+        )
 
     def shooting(self, stiffness: float | None, coarsest: float = 1e-4) -> Shooting:
         window = None if stiffness is None else self.samples.window

@@ -53,12 +53,21 @@ class Criterion:
 
 
 class Search:
-    """Remembers every support that it has fitted on one Problem."""
+    """Remembers every support that it has fitted on one Problem.
 
-    def __init__(self, problem: Problem, offer: Offer, observations: float) -> None:
-        self._offer, self._observations = offer, observations
+    `rescore` gives a new criterion whenever a model fits more closely than any before. Models
+    that `admits` turns down count as failed fits.
+    """
+
+    def __init__(
+        self,
+        problem: Problem,
+        score: Criterion,
+        rescore: Callable[[Model], Criterion] | None = None,
+        admits: Callable[[Model], bool] | None = None,
+    ) -> None:
+        self.score, self._rescore, self.admits = score, rescore, admits
         self.problem, self.library = problem, problem.library
-        self.score = Criterion(offer, observations)
         self.seen: dict[bytes, Model] = {}
         self._tried: set[bytes] = set()
         self._scores: dict[bytes, float] = {}
@@ -75,7 +84,13 @@ class Search:
     def best(self) -> Model:
         return self.seen[min(self._scores, key=self._scores.__getitem__)]
 
-    def fit(self, start: Model, iterations: int = 25, to_beat: float = np.inf) -> Model | None:
+    def fit(
+        self,
+        start: Model,
+        iterations: int = 25,
+        to_beat: float = np.inf,
+        fallback: Model | None = None,
+    ) -> Model | None:
         """Refits a start, and keeps it if it is the best so far on its support.
 
         Gives up early if the score `to_beat` is out of reach.
@@ -88,9 +103,11 @@ class Search:
             gain,
             iterations,
             lambda loss: bool(self.score.misfit(loss) > allowance),
+            fallback,
         )
-        if model is not None:
-            self.keep(model)
+        if model is None or (self.admits and not self.admits(model)):
+            return None
+        self.keep(model)
         return model
 
     def keep(self, model: Model) -> None:
@@ -98,10 +115,9 @@ class Search:
         if key in self.seen and self.seen[key].loss <= model.loss:
             return
         self.seen[key], self._scores[key] = model, self.score(model)
-        if model.loss < 0.97 * self._lowest:
+        if self._rescore and model.loss < 0.97 * self._lowest:
             # The closest fit shows best what is noise.
-            self._lowest, samples = model.loss, self.problem.effective_samples(model)
-            self.score = Criterion(self._offer, samples, self._observations)
+            self._lowest, self.score = model.loss, self._rescore(model)
             self._scores = {key: self.score(model) for key, model in self.seen.items()}
 
     def moves(self, model: Model, allowed: np.ndarray | None = None) -> Moves | None:
@@ -132,6 +148,25 @@ class Search:
                 return
             model = smaller
             paid = self.score(model) < self.score(lowest)
+            lowest, misses = (model, 0) if paid else (lowest, misses + 1)
+
+    def grow(
+        self,
+        model: Model,
+        allowed: Callable[[Model], np.ndarray],
+        more: Callable[[], bool],
+        patience: int = 2,
+    ) -> None:
+        """Adds terms one at a time, until `patience` additions in a row have not paid."""
+        lowest, misses = model, 0
+        while misses < patience and more():
+            if (moves := self.moves(model, allowed(model))) is None:
+                return
+            adds = np.argsort(self.score.of_moves(moves)[-1, :-1])[:3]
+            larger = (self._fit_move(model, moves.apply(-1, add), 8) for add in adds)
+            if (found := next(filter(None, larger), None)) is None:
+                return
+            model, paid = found, self.score(found) < self.score(lowest)
             lowest, misses = (model, 0) if paid else (lowest, misses + 1)
 
     def explore(
@@ -185,9 +220,8 @@ class Search:
     def _fit_move(
         self, origin: Model, start: Model, iterations: int, to_beat: float = np.inf
     ) -> Model | None:
-        """A predicted start can overshoot into divergence; then the term is simply left out."""
+        """A predicted start can overshoot; then the other parameters begin where they were."""
         plain = origin.parameters.copy()
         plain[: start.support.size] *= start.support.ravel()
-        return self.fit(start, iterations, to_beat) or self.fit(
-            replace(origin, parameters=plain, support=start.support), iterations, to_beat
-        )
+        fallback = replace(origin, parameters=plain, support=start.support)
+        return self.fit(start, iterations, to_beat, fallback)

@@ -20,7 +20,8 @@ class Linearisation:
     """A problem to first order at one point, with its nuisance unknowns solved for.
 
     After a step δ in the linearised columns the loss is about ‖residual − jacobian δ‖², if the
-    nuisance moves to `nuisance + response @ (1, −δ)`.
+    nuisance moves to `nuisance + response @ (1, −δ)`. Where the nuisance acts far from linearly,
+    `damped` gives the same with its steps held back as well.
     """
 
     loss: float
@@ -28,20 +29,19 @@ class Linearisation:
     jacobian: np.ndarray  # (row, column)
     nuisance: np.ndarray
     response: np.ndarray  # (nuisance, 1 + column)
+    damped: Callable[[float], "Linearisation"] | None = None
 
 
 class Problem(Protocol):
     """A loss, as a share of the variance, over a library's parameters and some nuisance."""
 
     library: Library
+    first_damping: float
 
     def linearise(
         self, parameters: np.ndarray, columns: np.ndarray, nuisance: np.ndarray, expected: float
     ) -> Linearisation | None:
         """None if the model diverges. The `expected` loss says how accurately to integrate."""
-
-    def effective_samples(self, model: "Model") -> float:
-        """How many independent observations the model's residuals amount to."""
 
 
 @dataclass(frozen=True)
@@ -64,56 +64,61 @@ def refit(
     gain: float,
     iterations: int = 25,
     is_hopeless: Callable[[float], bool] | None = None,
+    fallback: Model | None = None,
 ) -> Model | None:
     """Descends until a step promises less than the relative `gain`; None if the start diverges.
 
-    Gives up early once even the undamped step promises a loss that `is_hopeless`.
+    Gives up early once even the undamped step promises a loss that `is_hopeless`. A `fallback`
+    on the same support takes over if it starts out better.
     """
     columns = problem.library.columns(model.support)
-    is_shape = columns >= problem.library.weight_count
-    parameters = model.parameters
+    is_shape, parameters = columns >= problem.library.weight_count, model.parameters
     here = problem.linearise(parameters, columns, model.nuisance, model.loss)
+    if fallback and (here is None or here.loss > 1.05 * max(fallback.loss, model.loss)):
+        other = problem.linearise(fallback.parameters, columns, fallback.nuisance, fallback.loss)
+        if other and (here is None or other.loss < here.loss):
+            parameters, here = fallback.parameters, other
     if here is None:
         return None
-    damping, moved = 1e-7, True
+    damping, moved = problem.first_damping, True
     for iteration in range(iterations):
         if moved:
-            hessian, gradient = here.jacobian.T @ here.jacobian, here.residual @ here.jacobian
-            norms = np.sqrt(hessian.diagonal()) + 1e-150
-            hessian, gradient = hessian / np.outer(norms, norms), gradient / norms
-            at_rest = here.residual @ here.residual
-            lowest = max(at_rest - gradient @ _solve(hessian, gradient, 1e-13), 0.0)
+            lowest = _step(here, 1e-13)[1]
             if here.loss - lowest < gain * here.loss + 1e-3 * EXACT:
                 break
             if iteration > 1 and is_hopeless and is_hopeless(lowest):
                 break
-        step = _solve(hessian, gradient, damping)
-        promised = max(at_rest - step @ (2 * gradient - hessian @ step), 0.0)
-        step /= norms
+        local = here.damped(damping) if here.damped else here
+        step, promised = _step(local, damping)
         trial = parameters.copy()
         trial[columns] += step
         # Shapes move by factors, which keeps them positive.
         shapes = parameters[columns[is_shape]]
         trial[columns[is_shape]] = shapes * np.exp((step[is_shape] / shapes).clip(-1, 1))
-        shift = here.response[:, 0] / (1 + damping) - here.response[:, 1:] @ step
+        shift = local.response[:, 0] / (1 + damping) - local.response[:, 1:] @ step
         there = problem.linearise(trial, columns, here.nuisance + shift, promised)
         moved = there is not None and there.loss < here.loss
         if there is None or not moved:
-            damping = max(damping * 30, 1e-9)
+            damping = max(damping * (30 if damping < 1e-3 else 8), 1e-9)
             if damping > 1e3:
                 break
             continue
         achieved = (here.loss - there.loss) / max(here.loss - promised, 1e-300)
         stalled = here.loss - there.loss < 0.1 * gain * here.loss
-        damping *= 0.03 if achieved > 0.75 else 0.5 if achieved > 0.25 else 3
+        relief = 0.03 if damping < 1e-4 else 0.2
+        damping *= relief if achieved > 0.75 else 0.7 if achieved > 0.25 else 3
         parameters, here, damping = trial, there, max(damping, 1e-13)
         if stalled:
             break
     return Model(parameters, model.support, here.nuisance, here.loss)
 
 
-def _solve(hessian: np.ndarray, gradient: np.ndarray, damping: float) -> np.ndarray:
-    if not len(gradient):
-        return gradient
-    _, step, failed = dposv(hessian + damping * np.eye(len(gradient)), gradient)
-    return np.zeros_like(gradient) if failed else step
+def _step(local: Linearisation, damping: float) -> tuple[np.ndarray, float]:
+    """Marquardt's step, which does not depend on units, and the loss that it promises."""
+    hessian, gradient = local.jacobian.T @ local.jacobian, local.residual @ local.jacobian
+    norms, step = np.sqrt(hessian.diagonal()) + 1e-150, np.zeros_like(gradient)
+    if len(gradient):
+        scaled = hessian / np.outer(norms, norms) + damping * np.eye(len(norms))
+        _, solution, failed = dposv(scaled, gradient / norms)
+        step = step if failed else solution / norms
+    return step, max(local.residual @ local.residual - step @ (2 * gradient - hessian @ step), 0.0)

@@ -26,6 +26,8 @@ class Shooting:
     multiplies it at the start of a trial. `window` counts intervals; None takes whole trials.
     """
 
+    first_damping = 1e-7
+
     def __init__(
         self,
         samples: Samples,
@@ -125,6 +127,7 @@ class Shooting:
         )
 
     def effective_samples(self, model: Model) -> float:
+        """How many independent observations the model's residuals amount to."""
         residuals = (self.samples.values - self.path(model)) * self.precision
         count, fewest = np.isfinite(residuals).sum(), FEWEST_PER_VARIABLE * residuals.shape[1]
         if model.loss < SOLVER_ERROR:

@@ -1,0 +1,55 @@
+"""`xai-rebel explain`."""
+
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+
+from xai_rebel.cli import options
+from xai_rebel.cli.network_options import NetworkFile, with_variant_options
+from xai_rebel.cli.output import progress_bar, show
+
+Inputs = Annotated[
+    Path | None,
+    typer.Option(help="A table or array of inputs: (time, input), or with trials first."),
+]
+
+
+def read_inputs(path: Path | None) -> list[Any] | None:
+    from xai_rebel.files.series import read_series
+
+    return None if path is None else list(read_series(path, default_dt=1.0).states)
+
+
+@with_variant_options
+def explain(
+    file: NetworkFile,
+    inputs: Inputs = None,
+    kind: options.KindOption = options.Kind.map,
+    modes: Annotated[int | None, typer.Option(help="The number of coordinates.")] = None,
+    pod: Annotated[bool, typer.Option("--pod", help="Keep plain POD coordinates.")] = False,
+    max_terms: options.MaxTerms = None,
+    steps: Annotated[int, typer.Option(help="The length of the runs to reproduce.")] = 400,
+    refine: options.Refine = True,
+    out: options.Out = None,
+    json: options.Json = False,
+    seed: options.Seed = 0,
+    **variant: Any,
+) -> None:
+    """Explain a trained network by a few equations."""
+    with progress_bar():
+        import xai_rebel as rebel
+
+        explanation = rebel.explain(
+            file,
+            read_inputs(inputs),
+            kind=kind.value,
+            modes=modes,
+            coordinates="pod" if pod else "fitted",
+            max_terms=max_terms,
+            steps=steps,
+            refine=refine,
+            seed=seed,
+            **variant,
+        )
+    show(explanation, out, json)

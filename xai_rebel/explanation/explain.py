@@ -1,0 +1,125 @@
+"""`explain`: from a trained network to a few equations."""
+
+from typing import Any, Literal
+
+import numpy as np
+import torch
+
+from xai_rebel.analysis.stability import stability as analyse
+from xai_rebel.analysis.verdict import long_run
+from xai_rebel.core.equations import Equations
+from xai_rebel.core.errors import InputError
+from xai_rebel.core.pod import Basis
+from xai_rebel.core.progress import report_progress, watch_progress
+from xai_rebel.core.system import Kind
+from xai_rebel.core.terms import Terms
+from xai_rebel.core.threads import single_threaded_blas
+from xai_rebel.explanation import selection
+from xai_rebel.explanation.fidelity import Test
+from xai_rebel.explanation.latent import Subspace
+from xai_rebel.explanation.probing import FEWEST_STEPS, Experiment
+from xai_rebel.explanation.result import Explanation, Reduced
+from xai_rebel.explanation.search import Options, leading_modes
+from xai_rebel.identification.identify import identify
+from xai_rebel.networks.adapt import adapt
+
+MOST_MODES, MOST_INPUTS, MOST_UNITS, MOST_STEPS = 16, 16, 4096, 10_000
+
+
+def explain(
+    model: Any,
+    inputs: Any = None,
+    *,
+    kind: Kind = "map",
+    modes: int | None = None,
+    coordinates: Literal["fitted", "pod"] = "fitted",
+    terms: Terms | None = None,
+    max_terms: int | None = None,
+    steps: int = 400,
+    refine: bool = True,
+    stability: bool = True,
+    seed: int = 0,
+    **network_options: Any,
+) -> Explanation:
+    """Finds a few equations that behave like the network, and measures how far they do.
+
+    `model`, `inputs` and further options (`layer`, `closed_loop`, `start`, a PLRNN's variant) are
+    as for `record`. `steps` is the length of the runs to reproduce. `modes` fixes the number of
+    coordinates; `coordinates="pod"` leaves them as plain POD coefficients, as does `refine=False`,
+    which runs REBEL as published. `stability=False` skips the two stability reports.
+    """
+    _check(kind, coordinates, modes, steps)
+    report_progress("Running the network", 0.0)
+    network, recorded = adapt(model, inputs, **network_options)
+    is_driven = recorded is not None and bool(network.input_names)
+    if len(network.names) > MOST_UNITS or (is_driven and len(network.input_names) > MOST_INPUTS):
+        raise InputError(
+            f"The network has {len(network.names)} state variables and {len(network.input_names)} "
+            f"inputs: explain a part with at most {MOST_UNITS} and {MOST_INPUTS}."
+        )
+    held = torch.cat(recorded.inputs).median(0).values.cpu() if recorded and is_driven else None
+    with single_threaded_blas(), np.errstate(all="ignore"):
+        with watch_progress(lambda *_: None):
+            report = analyse(network, held, seed) if stability else None
+        fate = report.run if report else long_run(network, held, seed=seed)
+        experiment = Experiment(network, recorded, fate, steps, np.random.default_rng(seed))
+        options = Options(kind, terms, coordinates == "fitted", seed)
+        if refine:
+            contenders, chosen = selection.choose(
+                experiment, selection.search_fronts(experiment, modes, options), held
+            )
+            pairs = [(contender.system, contender.basis) for contender in contenders]
+        else:
+            pairs, chosen = _as_published(experiment, modes, options)
+        report_progress("Testing on new runs", 0.85)
+        test = Test(experiment)
+        front = tuple(
+            Reduced(*pair, test.measure(*pair), long_run(pair[0], held, seed=seed))
+            for pair in pairs
+        )
+    settings = {
+        "modes": modes,
+        "coordinates": coordinates if refine else "pod",
+        "terms": terms and repr(terms),
+        "max_terms": max_terms,
+        "steps": steps,
+        "refine": refine,
+    }
+    runs = experiment.trajectories(test.long)
+    return Explanation(front, chosen, settings, seed, network, fate, report, held, runs).capped(
+        max_terms
+    )
+
+
+def _check(kind: str, coordinates: str, modes: int | None, steps: int) -> None:
+    if kind not in ("map", "flow"):
+        raise InputError(f"kind is {kind!r}: choose 'map' or 'flow'.")
+    if coordinates not in ("fitted", "pod"):
+        raise InputError(f"coordinates is {coordinates!r}: choose 'fitted' or 'pod'.")
+    if modes is not None and not 1 <= modes <= MOST_MODES:
+        raise InputError(f"Cannot take {modes} modes: ask for 1 to {MOST_MODES}.")
+    if not FEWEST_STEPS <= steps <= MOST_STEPS:
+        raise InputError(
+            f"Cannot use runs of {steps} steps: ask for {FEWEST_STEPS} to {MOST_STEPS:,}."
+        )
+
+
+def _as_published(
+    experiment: Experiment, modes: int | None, options: Options
+) -> tuple[list[tuple[Equations, Basis]], int]:
+    """The paper's pipeline: POD of the long runs, then the threshold search on its coefficients."""
+    runs = experiment.long("training")
+    leading, ranks = leading_modes([runs], modes)
+    subspace = Subspace(leading, ranks[0])
+    basis, data = subspace.basis(subspace.plain_frame()), experiment.trajectories(runs)
+    fit = identify(
+        list(map(basis.encode, data.states)),
+        data.dt,
+        inputs=list(data.inputs) if data.input_names else None,
+        input_names=data.input_names or None,
+        kind=options.kind,
+        terms=options.terms,
+        refine=False,
+        seed=options.seed,
+    )
+    return [(solution.system, basis) for solution in fit.front], fit.chosen

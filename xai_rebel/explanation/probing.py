@@ -1,0 +1,211 @@
+"""Asks the network: runs to fit, to choose by and to test on, from varied starts and inputs."""
+
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Literal
+
+import numpy as np
+import torch
+
+from xai_rebel.analysis.verdict import LongRun
+from xai_rebel.core.distances import spread_out
+from xai_rebel.core.errors import InputError
+from xai_rebel.core.system import System
+from xai_rebel.core.trajectories import Trajectories
+
+Purpose = Literal["training", "validation", "test"]
+RESTART_STEPS, FEWEST_STEPS = 100, 12
+# Starts are moved by up to this share of each unit's standard deviation.
+NUDGE = 0.2
+LONG_SAMPLES = 2400
+SETTLING_STEPS = 1500
+
+
+@dataclass(frozen=True)
+class Runs:
+    """Equally long runs: states `(run, time, unit)` and inputs `(run, time, input)`."""
+
+    states: np.ndarray
+    inputs: np.ndarray
+
+    @cached_property
+    def variance(self) -> float:
+        return float(self.states.reshape(-1, self.states.shape[2]).var(0).sum()) or 1.0
+
+    def __getitem__(self, index: slice | np.ndarray | tuple[slice, slice]) -> "Runs":
+        return Runs(self.states[index], self.inputs[index])
+
+    def __add__(self, other: "Runs") -> "Runs":
+        return Runs(np.vstack([self.states, other.states]), np.vstack([self.inputs, other.inputs]))
+
+
+class Experiment:
+    """The runs that the network came with, or its own from its start, and variations on them.
+
+    Recorded inputs are split between the purposes, so that tests see inputs that no fit saw.
+    """
+
+    def __init__(
+        self,
+        network: System,
+        recorded: Trajectories | None,
+        fate: LongRun,
+        steps: int,
+        rng: np.random.Generator,
+    ) -> None:
+        self.network, self.fate, self._rng = network, fate, rng
+        self.is_driven = recorded is not None and bool(network.input_names)
+        if recorded is None:
+            trials = [self._own_run(steps)]
+        else:
+            trials = [
+                Runs(z.cpu().numpy()[None], u.cpu().numpy()[None])
+                for z, u in zip(recorded.states, recorded.inputs, strict=True)
+            ]
+        trials = [
+            _finite_part(trial, fate.verdict == "divergent" and not self.is_driven)
+            for trial in trials
+        ]
+        self.start = trials[0].states[0, 0]
+        self._trials = (
+            _split(trials)
+            if self.is_driven
+            else dict.fromkeys(("training", "validation", "test"), trials)
+        )
+        shortest = min(max(trial.states.shape[1] for trial in own) for own in self._trials.values())
+        if shortest < (4 if self.is_driven else FEWEST_STEPS):
+            raise InputError(
+                f"Only {sum(t.states.shape[1] for t in trials)} steps of the network's run are "
+                "finite and usable: give longer inputs, or a start from which it lasts longer."
+            )
+        # Chaos limits how far ahead any equations can follow the network.
+        is_chaotic = fate.verdict == "chaos" and not self.is_driven
+        reach = max(int(2 / (fate.exponent * network.dt)), 16) if is_chaotic else steps
+        self.steps, self.restart_steps = min(steps, reach), min(RESTART_STEPS, reach)
+        self.late = self._late_states()
+        seen = np.vstack([_thinned(self._trials["training"])[0], *([self.late] * is_chaotic)])
+        self._spread, self._centre = seen.std(0), seen.mean(0)
+        self._reach = 10 * np.linalg.norm(seen - self._centre, axis=1).max()
+        if not self._spread.any():
+            raise InputError(
+                "The network's state never changes: give inputs or a start that move it."
+            )
+
+    def run(self, starts: np.ndarray, steps: int, inputs: np.ndarray | None = None) -> Runs:
+        """Without inputs, the equations get none either."""
+        device = self.network.start.device
+        drive = None if inputs is None else torch.from_numpy(inputs).to(device)
+        states = self.network.run(torch.from_numpy(starts).to(device), steps, drive).cpu().numpy()
+        return Runs(states, states[..., :0] if inputs is None else inputs)
+
+    def trajectories(self, runs: Runs) -> Trajectories:
+        network, states, inputs = self.network, *map(torch.from_numpy, (runs.states, runs.inputs))
+        input_names = network.input_names if self.is_driven else ()
+        return Trajectories(tuple(states), tuple(inputs), network.dt, network.names, input_names)
+
+    def long(self, purpose: Purpose) -> Runs:
+        """The network's own run, or stretches of the recorded ones."""
+        trials = self._trials[purpose]
+        steps = min(
+            self.steps, int(np.percentile([t.states.shape[1] for t in trials], 50, method="higher"))
+        )
+        pieces = [
+            trial[:, first : first + steps]
+            for trial in trials
+            for first in range(0, trial.states.shape[1] - steps + 1, steps)
+        ]
+        chosen = [pieces[k] for k in spread_out(len(pieces), LONG_SAMPLES // steps or 1)]
+        return sum(chosen[1:], chosen[0])
+
+    def restarts(self, purpose: Purpose, count: int, nudge: float = NUDGE) -> Runs:
+        """Runs from nudged states of the long ones and, if driven, under reshuffled inputs."""
+        rng, (states, speeds) = self._rng, _thinned(self._trials[purpose])
+        # A transient is brief but holds most of the variance, so some picks follow the speed.
+        chances = 0.7 / len(states) + 0.3 * (speeds + 1e-300) / (speeds + 1e-300).sum()
+        picks = np.searchsorted(chances.cumsum(), (np.arange(count) + rng.random(count)) / count)
+        starts = states[picks.clip(max=len(states) - 1)]
+        starts[0] = states[0]
+        if len(self.late):
+            later = np.arange(1, count, 2 if self.fate.verdict == "chaos" else 5)
+            starts[later] = self.late[rng.integers(len(self.late), size=len(later))]
+        starts += nudge * rng.random((count, 1)) * self._spread * rng.normal(size=starts.shape)
+        inputs = self._shuffled_inputs(purpose, count) if self.is_driven else None
+        runs = self.run(starts, self.restart_steps if inputs is None else inputs.shape[1], inputs)
+        stays = np.linalg.norm(runs.states - self._centre, axis=2) < self._reach
+        steps = max(int(np.median(np.cumprod(stays, axis=1).sum(1))), 2)
+        return runs[:, :steps][stays[:, :steps].all(1)]
+
+    @cached_property
+    def settling(self) -> Runs | None:
+        """Runs that show what size of motion lasts: from the start, and from inside the motion."""
+        if self.is_driven or self.fate.verdict == "divergent":
+            return None
+        inside = (self.late[-1:] + self.late.mean(0)) / 2 if len(self.late) else self.late
+        runs = self.run(np.vstack([self.start, inside]), SETTLING_STEPS)
+        sizes = late_size(runs.states)
+        return runs[np.abs(sizes - sizes[0]) <= 0.3 * sizes[0]]
+
+    def _own_run(self, steps: int) -> Runs:
+        start = self.network.start.cpu().numpy()[None]
+        run = self.run(start, steps)
+        size = max(np.abs(start).max(), 1.0)
+        if np.nanmax(np.abs(run.states - start)) < 1e-9 * size:  # it starts at rest
+            return self.run(start + 0.1 * size * self._rng.normal(size=start.shape), steps)
+        return run
+
+    def _late_states(self) -> np.ndarray:
+        """A sample of the attractor, if the undriven network keeps moving."""
+        if self.is_driven or self.fate.verdict in ("fixed point", "divergent"):
+            return np.empty((0, len(self.start)))
+        states = self.run(self.start[None], 4 * SETTLING_STEPS).states[0]
+        return states[2 * SETTLING_STEPS :] if np.isfinite(states).all() else states[:0]
+
+    def _shuffled_inputs(self, purpose: Purpose, count: int) -> np.ndarray:
+        drives = [trial.inputs[0] for trial in self._trials[purpose]]
+        steps = min(self.restart_steps, max(map(len, drives)))
+        places = np.array([max(len(drive) - steps + 1, 0) for drive in drives])
+        trials = self._rng.choice(len(drives), count, p=places / places.sum())
+        firsts = self._rng.integers(places[trials])
+        return np.stack(
+            [drives[k][first : first + steps] for k, first in zip(trials, firsts, strict=True)]
+        )
+
+
+def late_size(states: np.ndarray) -> np.ndarray:
+    """The amplitude of each `(run, time, variable)` run over its last third."""
+    return np.sqrt(states[:, -states.shape[1] // 3 :].var(1).sum(1))
+
+
+def _thinned(trials: list[Runs]) -> tuple[np.ndarray, np.ndarray]:
+    """A few thousand states of the trials in order, and the speed at each."""
+    states, speeds = [], []
+    for k in spread_out(len(trials), 400):
+        own = trials[k].states[0]
+        rows = spread_out(len(own) - 1, max(4000 // len(trials), 10))
+        states.append(own[rows])
+        speeds.append(np.linalg.norm(own[rows + 1] - own[rows], axis=1))
+    return np.vstack(states), np.concatenate(speeds)
+
+
+def _finite_part(trial: Runs, escapes: bool) -> Runs:
+    """Up to where the run stops being finite or, if it `escapes`, leaves its range for good."""
+    states = trial.states[0]
+    end = int(np.cumprod(np.isfinite(states.sum(1))).sum())
+    if escapes:
+        reach = np.maximum.accumulate(np.linalg.norm(states[:end] - states[0], axis=1))
+        runaway = np.flatnonzero(reach > 2.5 * reach[np.arange(end) * 3 // 4])
+        end = int(np.min(runaway[runaway >= FEWEST_STEPS], initial=end))
+    return trial[:, :end]
+
+
+def _split(trials: list[Runs]) -> dict[str, list[Runs]]:
+    """Three fifths for training: whole trials if there are enough, else parts of each."""
+    trials = [trial for trial in trials if trial.states.shape[1] > 1] or trials
+    if len(trials) >= 5:
+        training = [trial for k, trial in enumerate(trials) if k % 5 < 3]
+        return {"training": training, "validation": trials[3::5], "test": trials[4::5]}
+    parts = {"training": (0, 3), "validation": (3, 4), "test": (4, 5)}
+    return {
+        purpose: [t[:, t.states.shape[1] * a // 5 : t.states.shape[1] * b // 5] for t in trials]
+        for purpose, (a, b) in parts.items()
+    }

@@ -1,0 +1,147 @@
+"""The result of `explain`."""
+
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from xai_rebel.analysis.comparison import Agreement, compare
+from xai_rebel.analysis.stability import Stability, stability
+from xai_rebel.analysis.verdict import LongRun
+from xai_rebel.core.equations import Equations
+from xai_rebel.core.front import OnAFront
+from xai_rebel.core.plain import plain
+from xai_rebel.core.pod import Basis
+from xai_rebel.core.system import System, simulate
+from xai_rebel.core.trajectories import Trajectories
+from xai_rebel.explanation import wording
+from xai_rebel.explanation.fidelity import Fidelity
+from xai_rebel.explanation.second_opinion import SecondOpinion, second_opinion
+
+# Long enough for a haemodynamic response to a held state to level off.
+HELD_STEPS = 64
+
+
+@dataclass(frozen=True)
+class Reduced:
+    """One model of the front: equations, their coordinates, and how they behave."""
+
+    system: Equations
+    basis: Basis
+    fidelity: Fidelity
+    fate: LongRun
+
+    def to_dict(self) -> dict[str, Any]:
+        return plain({"basis": self.basis, "fidelity": self.fidelity, "fate": self.fate})
+
+
+@dataclass(frozen=True, repr=False)
+class Explanation(OnAFront[Reduced]):
+    """A few equations that behave like a network, and the evidence on how far they do.
+
+    Fates and stability are judged at the constant `input`: the median of the given inputs.
+    `runs` are test runs of the network, which the fit has not seen if the network is driven.
+    """
+
+    network: System
+    network_fate: LongRun
+    network_stability: Stability | None
+    input: Tensor | None
+    runs: Trajectories
+
+    @property
+    def basis(self) -> Basis:
+        return self.model.basis
+
+    @property
+    def fidelity(self) -> Fidelity:
+        return self.model.fidelity
+
+    @property
+    def verdict(self) -> dict[str, str]:
+        return {"network": self.network_fate.verdict, "equations": self.model.fate.verdict}
+
+    @property
+    def trust(self) -> str:
+        """One sentence on whether to trust the equations."""
+        return wording.trust(self.fidelity, self.network_fate, self.model.fate)
+
+    @cached_property
+    def equations_stability(self) -> Stability | None:
+        return self.network_stability and stability(self.system, self.input, self.seed)
+
+    @cached_property
+    def agreement(self) -> Agreement | None:
+        if self.network_stability is None or self.equations_stability is None:
+            return None
+        return compare(self.network_stability, self.equations_stability, self.basis.decode)
+
+    @cached_property
+    def loadings(self) -> dict[str, dict[str, dict[str, float]]]:
+        """How far each unit and observed channel moves when a coordinate rises by one."""
+        tables = {"units": (self.network.names, self.basis.decoder)}
+        if channels := getattr(self.network, "output_names", ()):
+            above, below = (
+                self._observe(
+                    (self.basis.mean + sign * self.basis.decoder)[:, None].expand(
+                        -1, HELD_STEPS, -1
+                    )
+                )[:, -1]
+                for sign in (1, -1)
+            )
+            tables["channels"] = channels, (above - below) / 2
+        return {
+            level: {
+                coordinate: dict(zip(labels, row, strict=True))
+                for coordinate, row in zip(self.system.names, table.tolist(), strict=True)
+            }
+            for level, (labels, table) in tables.items()
+        }
+
+    def predict(self, starts: Any = None, steps: int | None = None, inputs: Any = None) -> Tensor:
+        """The network's states `(trial, time, unit)` according to the equations; see `simulate`."""
+        if starts is not None:
+            starts = self.basis.encode(torch.as_tensor(starts, dtype=torch.float64).cpu())
+        return self.basis.decode(simulate(self.system, starts, steps, inputs).stacked())
+
+    def predict_output(
+        self, starts: Any = None, steps: int | None = None, inputs: Any = None
+    ) -> Tensor:
+        """The same prediction, passed through the network's observation model."""
+        return self._observe(self.predict(starts, steps, inputs))
+
+    def second_opinion(self) -> SecondOpinion:
+        """Where the equations leave the band of a Gaussian process on the same coordinates."""
+        coordinates = tuple(map(self.basis.encode, self.runs.states))
+        names = self.system.names, self.system.input_names
+        return second_opinion(
+            Trajectories(coordinates, self.runs.inputs, self.runs.dt, *names), self.system
+        )
+
+    def _observe(self, states: Tensor) -> Tensor:
+        observe = getattr(self.network, "observe", lambda z: z[..., :0])
+        with torch.no_grad():
+            return observe(states.to(self.network.start)).cpu()
+
+    def to_dict(self) -> dict[str, Any]:
+        reports = {
+            "network": self.network_stability,
+            "equations": self.equations_stability,
+            "agreement": self.agreement,
+        }
+        return super().to_dict() | {
+            "trust": self.trust,
+            "verdict": self.verdict,
+            "network": {
+                "description": getattr(self.network, "description", ""),
+                "fate": plain(self.network_fate),
+            },
+            "input": plain(self.input),
+            "loadings": plain(self.loadings),
+            "stability": {name: report and report.to_dict() for name, report in reports.items()},
+        }
+
+    def __str__(self) -> str:
+        return wording.describe(self)

@@ -1,0 +1,285 @@
+"""Finds coordinates and equations together, for several numbers of modes."""
+
+import logging
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+
+import numpy as np
+import torch
+
+from xai_rebel.core import terms as families
+from xai_rebel.core.equations import Equations
+from xai_rebel.core.expansion import Expansion
+from xai_rebel.core.names import identifiers, numbered
+from xai_rebel.core.pod import Basis, pod
+from xai_rebel.core.system import Kind
+from xai_rebel.core.terms import Offer, Terms
+from xai_rebel.explanation import coordinates
+from xai_rebel.explanation.latent import Course, Group, Latent, Subspace
+from xai_rebel.explanation.probing import Experiment, Runs, late_size
+from xai_rebel.identification.front import Criterion, Search
+from xai_rebel.identification.least_squares import Model, refit
+from xai_rebel.identification.regression import WeakForm
+from xai_rebel.identification.samples import Samples
+from xai_rebel.identification.starts import Starts
+from xai_rebel.identification.thresholds import ThresholdSearch, Variant
+
+log = logging.getLogger(__name__)
+
+# A term is worth its place if it explains this share of the network's variance.
+PRICE_OF_A_TERM = 0.003
+TERM_COST = 10.0
+SHARES = 2 / 3, 1 / 3
+MOST_MODES, ENCODER_MODES, MOST_RANKS = 10, 12, 4
+SHORT_HORIZONS = 6, 24, 80
+LOOKAHEAD, SCAN_WIDTH, USES_OF_A_SCAN = 48, 96, 4
+LONG_RUN, CHALLENGE_STEPS, WRONG_FATE = 20_000, 40, 1000.0
+
+
+class Readability(Criterion):
+    """A network's runs have no noise, so no test of significance applies: terms have a price."""
+
+    def __init__(self, offer: Offer) -> None:
+        super().__init__(offer, 15.0)
+        self.term_costs = TERM_COST * (0.95 + 0.05 * offer.complexity + 0.2 * ~offer.simple)
+        self.shape_cost = TERM_COST
+
+    def misfit(self, loss: np.ndarray | float) -> np.ndarray:
+        # The logarithm lets a term that halves a small error pay as well.
+        return TERM_COST * (loss / PRICE_OF_A_TERM + np.log(loss + 1e-4))
+
+
+@dataclass(frozen=True)
+class Options:
+    kind: Kind
+    terms: Terms | None
+    free_frame: bool
+    seed: int
+
+
+def leading_modes(groups: list[Runs], modes: int | None) -> tuple[Basis, list[int]]:
+    """The POD in which each group counts equally, and the numbers of modes worth trying."""
+    states = np.vstack([runs.states.reshape(-1, runs.states.shape[2]) for runs in groups])
+    sizes = [runs.states[..., 0].size for runs in groups]
+    weights = np.repeat(
+        [1 / (n * runs.variance) for n, runs in zip(sizes, groups, strict=True)], sizes
+    )
+    width = min((modes or MOST_MODES) + ENCODER_MODES, states.shape[1])
+    basis = pod(torch.from_numpy(states), max(width, modes or 0), weights=torch.from_numpy(weights))
+    if modes is not None:
+        return basis, [modes]
+    energies = basis.energies.numpy()[:MOST_MODES]
+    largest = max(int((energies > 1.5 * PRICE_OF_A_TERM).sum()), 1)
+    smallest = min(int((energies.cumsum() < 0.88).sum()) + 1, largest)
+    ranks = np.linspace(smallest, largest, min(MOST_RANKS, largest - smallest + 1))
+    return basis, [round(rank) for rank in ranks]
+
+
+def default_terms(width: int) -> Terms:
+    degree = 4 if width <= 3 else 3 if width <= 11 else 2
+    return families.polynomials(degree) + families.tanh() + families.relu()
+
+
+class Reduction:
+    """The search at one number of modes."""
+
+    def __init__(
+        self,
+        experiment: Experiment,
+        groups: list[Runs],
+        challenges: Runs,
+        subspace: Subspace,
+        options: Options,
+    ) -> None:
+        self.experiment, self.subspace, self.options = experiment, subspace, options
+        self.dt, rank = experiment.network.dt, subspace.rank
+        input_names = experiment.network.input_names if experiment.is_driven else ()
+        names = identifiers(numbered("x", rank), input_names)
+        # Coordinates are scaled to unit size; inputs keep their own units, and their zero.
+        size = np.concatenate([np.full(rank, 3.0), np.abs(groups[0].inputs).max((0, 1)) + 1e-12])
+        terms = options.terms or default_terms(rank + len(input_names))
+        self.offer = terms.offer(names, input_names, np.stack([-size, size]), 1.0)
+        drive = np.resize(groups[-1].inputs, (1, LONG_RUN, len(input_names)))
+        self._far_future = Course(subspace.project(experiment.start[None]), drive, self.dt)
+        self._challenges = Course(
+            subspace.project(challenges.states[:, 0]),
+            challenges.inputs[:, :CHALLENGE_STEPS],
+            self.dt,
+        )
+        self._uses_left = 0
+        self._use(groups)
+
+    def _use(self, groups: list[Runs]) -> None:
+        projected = [
+            Group(runs, self.subspace, share, self.dt)
+            for runs, share in zip(groups, SHARES, strict=True)
+        ]
+        self.problem = Latent(
+            self.offer.library,
+            self.options.kind,
+            self.dt,
+            self.subspace,
+            projected,
+            self.experiment.settling,
+            self.options.free_frame,
+        )
+        self.search = self._gated()
+
+    def _gated(self) -> Search:
+        return Search(self.problem, Readability(self.offer), admits=self._has_the_right_fate)
+
+    @property
+    def score(self) -> float:
+        return self.search.score(self.search.best) + WRONG_FATE * (self.search.admits is None)
+
+    def _has_the_right_fate(self, model: Model) -> bool:
+        """Far past the fitted runs and from other starts, the equations stay bounded.
+
+        They must also keep moving if the network does, and otherwise come to rest.
+        """
+        experiment, problem = self.experiment, self.problem
+        if experiment.fate.verdict == "divergent" and not experiment.is_driven:
+            return True
+        frame, columns = (
+            model.nuisance.reshape(-1, self.subspace.rank),
+            problem.library.columns(model.support),
+        )
+        run = problem.run(self._far_future, model.parameters, columns, frame, "none")[0, ..., 0]
+        others = problem.run(self._challenges, model.parameters, columns, frame, "none")
+        if not np.isfinite(run[-1].sum() + others[:, -1].sum()):
+            return False
+        if experiment.is_driven:
+            return True
+        size = float(late_size(run[None, -LONG_RUN // 4 :] @ frame[: len(run[0])])[0])
+        if not len(experiment.late):
+            return size < 1e-3 * problem.spread or size < 10 * experiment.fate.amplitude
+        return 0.6 < size / late_size(experiment.late[None])[0] < 1.6
+
+    def begin(self) -> None:
+        """Fits the linear modal model or, if the network keeps moving, its normal forms."""
+        linear = coordinates.linear_model(self.problem, self.offer.library.blank(), self.dt)
+        self.linear = self._settle(linear, SHORT_HORIZONS[:2])
+        if not len(late := self.experiment.late):
+            self._enter(self.linear, SHORT_HORIZONS[2:])
+        for pairs in (1, 2) if len(late) and self.options.free_frame else ():
+            if cycle := coordinates.with_limit_cycles(
+                self.problem, self.linear, late, self.dt, pairs
+            ):
+                self._enter(cycle, SHORT_HORIZONS[1:])
+        if not self.search.seen:
+            self.search.admits = None
+            self.search.fit(self.linear, 8)
+        if not self.search.seen:  # standing still cannot diverge
+            self.search.fit(
+                replace(
+                    linear, parameters=self.offer.library.blank(), support=linear.support & False
+                )
+            )
+        self.note("began")
+
+    def regress(self) -> None:
+        """Tries nonlinear starts from one-step regression, in several frames."""
+        frames = [self.linear.nuisance.reshape(-1, self.subspace.rank)]
+        if self.options.free_frame and self.subspace.rank > 1:
+            frames.append(coordinates.independent_frame(self.problem, self.options.seed))
+        ungated, self.search = (
+            self.search,
+            self._gated() if self.search.admits is None else self.search,
+        )
+        for frame in frames:
+            for model in self._regressions(frame):
+                if fitted := self._enter(
+                    replace(model, nuisance=frame.ravel()), SHORT_HORIZONS[:2], 6
+                ):
+                    self.note(f"regression {fitted.size} {fitted.loss:.3f}")
+        self.search = self.search if self.search.seen else ungated
+
+    def _regressions(self, frame: np.ndarray) -> Iterator[Model]:
+        group = self.problem.groups[-1]
+        values = self.subspace.encode(frame, group.projected).reshape(len(group.times), -1)
+        bounds, rows = np.arange(0, len(values) + 1, group.steps), np.arange(len(values))
+        samples = Samples(
+            self.options.kind,
+            values,
+            group.times,
+            group.inputs,
+            bounds,
+            values.std(0) + 1e-12,
+            rows,
+        )
+        starts = Starts(samples, self.offer, [WeakForm(samples, values, 1)])
+        found = list(starts.sparse(starts.tiers()[-1]))[1:]
+        variant, rng = Variant(rounds=1, batch=24), np.random.default_rng(self.options.seed)
+        thresholds = ThresholdSearch(samples, starts, starts.tiers()[0], variant).run(rng)
+        found.append(thresholds.finalists(thresholds.candidates.values(), 1)[0].model)
+        yield from {m.support.tobytes(): m for m in found if m.size <= 80}.values()
+
+    def _settle(self, model: Model, horizons: tuple[int, ...]) -> Model:
+        """Short runs first: over long ones, a wrong frequency looks no better than rest."""
+        for horizon in horizons:
+            self.problem.horizon = horizon
+            model = refit(self.problem, model, 0.02, 6) or model
+        self.problem.horizon = np.inf
+        return model
+
+    def _enter(self, model: Model, horizons: tuple[int, ...], iterations: int = 12) -> Model | None:
+        return self.search.fit(self._settle(model, horizons), iterations)
+
+    def _allowed(self, model: Model) -> np.ndarray:
+        """The most promising weights, from a scan of all that is repeated now and then."""
+        if self._uses_left <= 0:
+            scores, self._uses_left = np.full(model.support.shape, np.inf), USES_OF_A_SCAN
+            for part in np.array_split(np.arange(scores.size), -(-scores.size // SCAN_WIDTH)):
+                if moves := self.search.moves(
+                    model, np.isin(np.arange(scores.size), part).reshape(scores.shape)
+                ):
+                    scores.flat[moves.adds[:-1]] = self.search.score.of_moves(moves)[-1, :-1]
+            self._promising = scores <= np.sort(scores, axis=None)[min(LOOKAHEAD, scores.size) - 1]
+        self._uses_left -= 1
+        return self._promising
+
+    def improve(self, budget: float) -> None:
+        end, search = self.problem.work + budget, self.search
+
+        def more() -> bool:
+            return self.problem.work < end
+
+        search.prune(search.best, 1, patience=1, iterations=4)
+        search.grow(search.best, self._allowed, more)
+        search.prune(search.best, 1, patience=2, iterations=4)
+        self.note("grown")
+        search.explore(self._allowed, more, reach=0)
+        self.note("explored")
+
+    def learn_from(self, groups: list[Runs]) -> None:
+        """Refits the leading models on more runs."""
+        before, leaders = (
+            (self.problem, self.search),
+            sorted(self.search.front().values(), key=self.search.score)[:4],
+        )
+        self._use(groups)
+        self.search.admits = before[1].admits
+        if not [model for model in leaders if self.search.fit(model, 6)]:
+            self.problem, self.search = before
+
+    def reduced(self, model: Model) -> tuple[Equations, Basis]:
+        basis = self.subspace.basis(model.nuisance)
+        expansion = Expansion.from_parameters(self.offer.library, model.parameters)
+        start, scale = (
+            basis.encode(torch.from_numpy(self.experiment.start)),
+            self.problem.spread / basis.decoder.norm(dim=1).clamp(min=1e-300),
+        )
+        return Equations(expansion, self.options.kind, self.dt, start, scale), basis
+
+    def note(self, what: str) -> None:
+        best, lost = self.search.best, self.problem.lost
+        log.debug(
+            "%d modes %s: %d terms, loss %.3f (%.3f to POD), score %.0f, work %.2g",
+            self.subspace.rank,
+            what,
+            best.size,
+            best.loss,
+            lost,
+            self.score,
+            self.problem.work,
+        )

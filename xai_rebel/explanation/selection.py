@@ -1,0 +1,124 @@
+"""Spends the search effort across numbers of modes, and chooses among what it finds."""
+
+from dataclasses import dataclass
+
+import numpy as np
+from torch import Tensor
+
+from xai_rebel.analysis.verdict import long_run
+from xai_rebel.core.equations import Equations
+from xai_rebel.core.pod import Basis
+from xai_rebel.core.progress import report_progress
+from xai_rebel.explanation.fidelity import errors_per_run, predict
+from xai_rebel.explanation.latent import Subspace
+from xai_rebel.explanation.probing import Experiment, Runs
+from xai_rebel.explanation.search import (
+    SHARES,
+    TERM_COST,
+    WRONG_FATE,
+    Options,
+    Reduction,
+    leading_modes,
+)
+
+TRAINING_RUNS, CHALLENGES, LESSONS, VALIDATION_RUNS = 32, 96, 12, 48
+# Budgets count numbers written by simulations, not seconds, so that results repeat.
+BUDGET = 4e8
+GOOD_ENOUGH, MISSED_BY_LINEAR = 0.04, 0.03
+FRONT_SIZE, SMALL_RANK = 9, 2
+
+
+@dataclass(frozen=True, eq=False)
+class Contender:
+    system: Equations
+    basis: Basis
+    error: float
+    score: float
+
+
+def search_fronts(experiment: Experiment, modes: int | None, options: Options) -> list[Reduction]:
+    groups = [experiment.long("training"), experiment.restarts("training", TRAINING_RUNS)]
+    challenges = experiment.restarts("training", CHALLENGES)
+    basis, ranks = leading_modes(groups, modes)
+    reductions = []
+    for count, rank in enumerate(ranks):
+        report_progress("Choosing coordinates", 0.1 + 0.3 * count / len(ranks))
+        reductions.append(Reduction(experiment, groups, challenges, Subspace(basis, rank), options))
+        reductions[-1].begin()
+    if experiment.is_driven or experiment.fate.verdict == "chaos" or not options.free_frame:
+        for reduction in reductions[:2]:
+            if (
+                reduction.search.best.loss - reduction.problem.lost > MISSED_BY_LINEAR
+                or reduction.search.admits is None
+            ):
+                reduction.regress()
+    report_progress("Adding and pruning terms", 0.45)
+    leader = min(reductions, key=lambda reduction: reduction.score)
+    leader.improve(BUDGET / (4 if leader.search.best.loss < GOOD_ENOUGH else 1))
+    report_progress("Refitting where the network disagrees", 0.7)
+    misses = errors_per_run(challenges, predict(*leader.reduced(leader.search.best), challenges))
+    if misses.mean() > GOOD_ENOUGH and challenges.states.shape[1] == groups[1].states.shape[1]:
+        # The very worst are often starts on which the network itself is unpredictable.
+        worst = np.argsort(-misses)[: 2 * LESSONS : 2]
+        leader.learn_from([groups[0], groups[1] + challenges[worst]])
+        leader.improve(BUDGET / 3)
+    if modes is None and ranks[0] > SMALL_RANK:
+        reductions.append(
+            Reduction(experiment, groups, challenges, Subspace(basis, SMALL_RANK), options)
+        )
+        reductions[-1].begin()
+    smallest = min(reductions, key=lambda reduction: reduction.subspace.rank)
+    smallest.search.prune(
+        min(smallest.search.seen.values(), key=lambda m: m.size), 1, patience=4, iterations=3
+    )
+    return reductions
+
+
+def choose(
+    experiment: Experiment, reductions: list[Reduction], input: Tensor | None
+) -> tuple[list[Contender], int]:
+    """The front of size against validation error, and the index of its best trade."""
+    groups: list[Runs] = [
+        experiment.long("validation"),
+        experiment.restarts("validation", VALIDATION_RUNS),
+    ]
+    contenders = []
+    for reduction in reductions:
+        criterion = reduction.search.score
+        for model in reduction.search.front().values():
+            system, basis = reduction.reduced(model)
+            error = float(
+                np.dot(
+                    SHARES, [errors_per_run(g, predict(system, basis, g)).mean() for g in groups]
+                )
+            )
+            score = float(criterion.misfit(error)) + criterion.cost(model.support)
+            contenders.append(
+                Contender(
+                    system, basis, error, score + WRONG_FATE * (reduction.search.admits is None)
+                )
+            )
+    contenders.sort(key=lambda contender: contender.score)
+    winner = min(contenders[:8], key=lambda c: c.score + _chaos_gap(experiment, c.system, input))
+    front: list[Contender] = []
+    for contender in sorted(contenders, key=lambda c: (c.system.size, c is not winner, c.error)):
+        grows = not front or contender.system.size > front[-1].system.size
+        if contender is winner or (
+            grows and (not front or contender.error < 0.95 * front[-1].error)
+        ):
+            front.append(contender)
+    kept = {
+        front.index(winner),
+        *np.linspace(0, len(front) - 1, FRONT_SIZE - 1).round().astype(int),
+    }
+    front = [front[k] for k in sorted(kept)]
+    return front, [contender is winner for contender in front].index(True)
+
+
+def _chaos_gap(experiment: Experiment, system: Equations, input: Tensor | None) -> float:
+    """Score for missing the network's chaos, which errors over short runs cannot see."""
+    if experiment.fate.verdict != "chaos" or experiment.is_driven:
+        return 0.0
+    fate = long_run(system, input)
+    gap = abs(fate.exponent / experiment.fate.exponent - 1) if fate.verdict == "chaos" else 1.0
+    return 20 * TERM_COST * min(max(gap - 0.15, 0.0), 1.0)
