@@ -108,6 +108,7 @@ def assign(
     """
     labels, states = np.full(len(starts), UNRESOLVED), starts.copy()
     done, unjudged, receding = 0, np.ones(len(starts), bool), np.zeros(len(starts), bool)
+    judge_from = min(4 * FIRST_ROUND, steps)
     while done < steps:
         chaotic = [
             index
@@ -123,7 +124,7 @@ def assign(
         states[pending], receding[pending] = tails[:, -1], later > 1.5 * earlier
         labels[pending], remoteness = _nearest(dynamics, known, tails)
         # The run farthest from anything known is judged in full, as long as that finds news.
-        while done >= min(4 * FIRST_ROUND, steps) and (~unjudged).sum() < MOST_JUDGED:
+        while done >= judge_from and (~unjudged).sum() < MOST_JUDGED:
             waiting = (labels[pending] == UNRESOLVED) & unjudged[pending]
             if not waiting.any():
                 break
@@ -132,6 +133,8 @@ def assign(
             if len(known) > count:
                 labels[pending], remoteness = _nearest(dynamics, known, tails)
             labels[chosen], unjudged[chosen] = label, False
+            if label == UNRESOLVED:
+                judge_from = steps
             if len(known) == count:
                 break
         for index in chaotic if done >= 8 * FIRST_ROUND else ():

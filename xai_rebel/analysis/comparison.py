@@ -91,9 +91,16 @@ def _exponents(network: Stability, equations: Stability) -> tuple[bool | None, s
     )
     slack = EXPONENT_TOLERANCE * abs(true) + 3 * np.hypot(true_error, error)
     agree = bool(abs(fitted - true) <= slack + 1e-9 / network.dt)
+    locked = [
+        f" Locking onto a {attractor.type} makes that of the {name} negative."
+        for name, report in (("network", network), ("equations", equations))
+        for attractor in report.attractors
+        if attractor.reached_from_start and attractor.type.endswith("-cycle") and not agree
+    ]
     return agree, (
         f"The leading exponents {'agree' if agree else 'differ'}: {with_error(true, true_error)} "
         f"per {time_unit(network)} for the network, {with_error(fitted, error)} for the equations."
+        + "".join(locked)
     )
 
 
@@ -136,7 +143,7 @@ def _floquet(equations: Stability) -> str:
     for cycle in equations.cycles:
         if own and cycle.stable and cycle.period == own[0].period:
             return (
-                "The equations' oscillation is a stable limit cycle: a disturbance shrinks to "
-                f"{abs(cycle.multipliers[0]):.3g} of its size or less with each period."
+                "The equations' oscillation is a stable limit cycle: a small disturbance ends up "
+                f"shrinking by a factor of {abs(cycle.multipliers[0]):.3g} with each period."
             )
     return ""

@@ -76,7 +76,7 @@ def embedded_cycles(dynamics: Dynamics, late: np.ndarray) -> list[Orbit]:
 def _likely_periods(dynamics: Dynamics, late: np.ndarray) -> Iterator[float]:
     if dynamics.is_flow:
         # The strongest line of the spectrum may be a harmonic.
-        if period := dominant_period(late[-10_000:]):
+        if period := dominant_period(late):
             yield from (laps * period for laps in range(1, 9))
         return
     longest = int(min(LONGEST_CYCLE, LAP_WORK / dynamics.size**3, len(late) - 1))

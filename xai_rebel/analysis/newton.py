@@ -51,6 +51,8 @@ def _descend(
         better = gains < 1
         # Creeping along a kink or a flat valley would use up every iteration for nothing.
         stalled = better & (gains > 1 - 1e-4) & (damping[active] > 1e-6)
+        if krylov:
+            stalled |= (better & (gains > 0.9)) | (damping[active] > 1)
         moved = active[better]
         points[moved], fields[moved] = tried[better], new_fields[better]
         speeds[moved] = new_speeds[better]

@@ -17,6 +17,7 @@ STEPS = 20_000
 MOST_STEPS, MOST_NUMBERS = 160_000, 4_000_000
 # Shear alone separates neighbours in proportion to time: by about ten e-folds at the most.
 CHAOTIC_GROWTH = 12.0
+LEAST_CYCLES = 12
 
 
 @dataclass(frozen=True)
@@ -97,7 +98,7 @@ def _judge(
         reason = f"The run left its early range a hundredfold at step {escape:,}, and still grows."
         return LongRun("divergent", reason, diverged_at=escape), states[:0]
     exponent, error, growth = leading_exponent(dynamics, late[-STEPS:], rng)
-    period = dominant_period(late[-STEPS // 2 :])
+    period = dominant_period(late)
     verdict, reason = _kind_of_motion(late, period, exponent > 3 * error, growth)
     period = None if period is None else period * dt
     return LongRun(verdict, reason, exponent / dt, error / dt, period, amplitude), late
@@ -147,6 +148,8 @@ def _kind_of_motion(
         return "chaos", "Neighbouring runs separate exponentially, and the run stays bounded."
     if period is None:
         return "undecided", "The run still drifts, too slowly to tell where it leads."
+    if len(late) < LEAST_CYCLES * period:
+        return "undecided", "The run holds too few cycles to tell whether they last."
     if change > (1e-3 if abs(trend.sum()) == len(trend) else 0.1):
         course = "shrinks" if spreads[-1] < spreads[0] else "grows"
         return "undecided", f"The run oscillates, but its amplitude still {course}."
