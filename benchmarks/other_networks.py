@@ -93,9 +93,10 @@ def large():
         torch.nn.LSTM(2, 512, batch_first=True),
         torch.randn(104, 1020, 2).unfold(1, 21, 1).mean(-1) * 4,
     )
-    peak = lambda _: (
-        f"peak memory {resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1e6:.2f} GB"
-    )
+
+    def peak(_):
+        return f"peak memory {resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1e6:.2f} GB"
+
     judge("512-unit LSTM, 100,000 steps", rebel.as_network(model), inputs[4:], inputs[:4], peak)
 
 

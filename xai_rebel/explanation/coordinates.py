@@ -5,12 +5,15 @@ from dataclasses import replace
 
 import numpy as np
 import sympy
+from torch import Tensor
 
 from xai_rebel.explanation.latent import Group, Latent
 from xai_rebel.identification.least_squares import Model
 
 # A first guess at how strongly a cycle attracts, per step.
 CYCLE_PULL = 0.03
+# A unit can be a coordinate if this much of its direction is in the subspace and not yet taken.
+NEW_DIRECTION = 0.1
 
 
 def _pairs(groups: list[Group], rank: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
@@ -127,3 +130,39 @@ def independent_frame(problem: Latent, seed: int) -> np.ndarray:
             _pairs(problem.groups, rank)[1]
         )
     return problem.subspace.plain_frame(components.mixing_.T)
+
+
+def kink_frame(problem: Latent, form: dict[str, Tensor]) -> tuple[np.ndarray, int]:
+    """Coordinates that are the arguments of the network's most telling relu units.
+
+    There the network's own nonlinearity is just relu(x). Returns the frame, and how many leading
+    coordinates are such arguments; POD directions complete them.
+    """
+    rank, modes = problem.subspace.rank, problem.subspace.modes
+    slopes = (modes.decoder @ form["V"].cpu().T).numpy()
+    offsets = (form["V"].cpu() @ modes.mean + form["b"].cpu()).numpy()
+    effects = (modes.decoder[:rank] @ form["W"].cpu()).numpy()
+    states = np.vstack([g.projected[:, g.sampled].reshape(-1, len(slopes)) for g in problem.groups])
+    basis = np.linalg.qr(np.column_stack([states[:, :rank], np.ones(len(states))]))[0]
+    bends = np.maximum(states @ slopes + offsets, 0)
+    bends -= basis @ (basis.T @ bends)
+    left, chosen = bends @ effects.T, []
+    directions, floor = (
+        slopes[:rank] / np.linalg.norm(slopes, axis=0).clip(1e-300),
+        3e-3 * (left**2).sum(),
+    )
+    while len(chosen) < rank:
+        gains = ((bends.T @ left) ** 2).sum(1) / ((bends**2).sum(0) + 1e-9 * len(states))
+        gains *= np.linalg.norm(directions, axis=0) > NEW_DIRECTION
+        if gains[unit := int(np.argmax(gains))] <= floor:
+            break
+        chosen.append(unit)
+        bend, direction = (v / np.linalg.norm(v) for v in (bends[:, unit], directions[:, unit]))
+        left, bends = (table - np.outer(bend, bend @ table) for table in (left, bends))
+        directions = directions - np.outer(direction, direction @ directions)
+    others = np.linalg.qr(np.hstack([slopes[:rank, chosen], np.eye(rank)]))[0][:, len(chosen) :]
+    encoder = np.hstack([slopes[:, chosen], np.pad(others, ((0, len(slopes) - rank), (0, 0)))])
+    sizes = (states @ encoder).std(0) + 1e-300
+    readout = np.linalg.pinv(encoder[:rank] / sizes)
+    origin = -np.pad(offsets[chosen], (0, rank - len(chosen))) / sizes @ readout
+    return np.vstack([readout, origin, encoder[rank:] / sizes @ readout]), len(chosen)

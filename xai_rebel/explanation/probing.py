@@ -18,7 +18,7 @@ RESTART_STEPS, FEWEST_STEPS = 100, 12
 # Starts are moved by up to this share of each unit's standard deviation.
 NUDGE = 0.2
 LONG_SAMPLES = 2400
-SETTLING_STEPS = 1500
+SETTLING_STEPS, FORGETTING_STEPS = 1500, 300
 
 
 @dataclass(frozen=True)
@@ -55,8 +55,9 @@ class Experiment:
     ) -> None:
         self.network, self.fate, self._rng = network, fate, rng
         self.is_driven = recorded is not None and bool(network.input_names)
+        self.is_chaotic = fate.verdict == "chaos" and not self.is_driven
         if recorded is None:
-            trials = [self._own_run(steps)]
+            trials = [self._own_run(max(steps, 4 * SETTLING_STEPS * self.is_chaotic))]
         else:
             trials = [
                 Runs(z.cpu().numpy()[None], u.cpu().numpy()[None])
@@ -79,11 +80,10 @@ class Experiment:
                 "finite and usable: give longer inputs, or a start from which it lasts longer."
             )
         # Chaos limits how far ahead any equations can follow the network.
-        is_chaotic = fate.verdict == "chaos" and not self.is_driven
-        reach = max(int(2 / (fate.exponent * network.dt)), 16) if is_chaotic else steps
+        reach = max(int(0.8 / (fate.exponent * network.dt)), 16) if self.is_chaotic else steps
         self.steps, self.restart_steps = min(steps, reach), min(RESTART_STEPS, reach)
         self.late = self._late_states()
-        seen = np.vstack([_thinned(self._trials["training"])[0], *([self.late] * is_chaotic)])
+        seen = _thinned(self._trials["training"])[0]
         self._spread, self._centre = seen.std(0), seen.mean(0)
         self._reach = 10 * np.linalg.norm(seen - self._centre, axis=1).max()
         if not self._spread.any():
@@ -115,10 +115,18 @@ class Experiment:
             for first in range(0, trial.states.shape[1] - steps + 1, steps)
         ]
         chosen = [pieces[k] for k in spread_out(len(pieces), LONG_SAMPLES // steps or 1)]
-        return sum(chosen[1:], chosen[0])
+        runs = sum(chosen[1:], chosen[0])
+        spare = 2 * LONG_SAMPLES // self.steps
+        if self.is_driven and purpose != "test" and len(chosen) * steps < LONG_SAMPLES // 2:
+            # Too few inputs were given to fit on, but the network can be asked about others.
+            starts = np.resize(runs.states[:, 0], (spare or 1, len(self.start)))
+            steps = min(self.steps, 2 * steps)
+            made = self.run(starts, steps, self._spliced_inputs(purpose, len(starts), steps))
+            return made if np.isfinite(made.states).all() else runs
+        return runs
 
     def restarts(self, purpose: Purpose, count: int, nudge: float = NUDGE) -> Runs:
-        """Runs from nudged states of the long ones and, if driven, under reshuffled inputs."""
+        """Runs from nudged states of the long ones and, if driven, under spliced inputs."""
         rng, (states, speeds) = self._rng, _thinned(self._trials[purpose])
         # A transient is brief but holds most of the variance, so some picks follow the speed.
         chances = 0.7 / len(states) + 0.3 * (speeds + 1e-300) / (speeds + 1e-300).sum()
@@ -126,14 +134,24 @@ class Experiment:
         starts = states[picks.clip(max=len(states) - 1)]
         starts[0] = states[0]
         if len(self.late):
-            later = np.arange(1, count, 2 if self.fate.verdict == "chaos" else 5)
+            later = np.arange(1, count, 5)
             starts[later] = self.late[rng.integers(len(self.late), size=len(later))]
         starts += nudge * rng.random((count, 1)) * self._spread * rng.normal(size=starts.shape)
-        inputs = self._shuffled_inputs(purpose, count) if self.is_driven else None
-        runs = self.run(starts, self.restart_steps if inputs is None else inputs.shape[1], inputs)
+        inputs = self._spliced_inputs(purpose, count, self.restart_steps)
+        runs = self.run(starts, self.restart_steps, inputs)
         stays = np.linalg.norm(runs.states - self._centre, axis=2) < self._reach
         steps = max(int(np.median(np.cumprod(stays, axis=1).sum(1))), 2)
         return runs[:, :steps][stays[:, :steps].all(1)]
+
+    def forgets(self, starts: np.ndarray, held: np.ndarray) -> bool:
+        """Whether small nudges to most of these starts die away under a held input."""
+        nudges = 0.01 * self._spread * self._rng.normal(size=starts.shape)
+        inputs = np.tile(held, (2 * len(starts), FORGETTING_STEPS, 1))
+        ends = self.run(np.vstack([starts, starts + nudges]), FORGETTING_STEPS, inputs).states[
+            :, -1
+        ]
+        gaps = np.linalg.norm(ends[: len(starts)] - ends[len(starts) :], axis=1)
+        return bool(np.median(gaps / np.linalg.norm(nudges, axis=1)) < 1e-3)
 
     @cached_property
     def settling(self) -> Runs | None:
@@ -160,15 +178,22 @@ class Experiment:
         states = self.run(self.start[None], 4 * SETTLING_STEPS).states[0]
         return states[2 * SETTLING_STEPS :] if np.isfinite(states).all() else states[:0]
 
-    def _shuffled_inputs(self, purpose: Purpose, count: int) -> np.ndarray:
-        drives = [trial.inputs[0] for trial in self._trials[purpose]]
-        steps = min(self.restart_steps, max(map(len, drives)))
-        places = np.array([max(len(drive) - steps + 1, 0) for drive in drives])
-        trials = self._rng.choice(len(drives), count, p=places / places.sum())
-        firsts = self._rng.integers(places[trials])
-        return np.stack(
-            [drives[k][first : first + steps] for k, first in zip(trials, firsts, strict=True)]
+    def _spliced_inputs(self, purpose: Purpose, count: int, steps: int) -> np.ndarray | None:
+        """New input sequences, joined from random stretches of the given ones."""
+        if not self.is_driven:
+            return None
+        drives = [trial.inputs[0, :-1] for trial in self._trials[purpose]]
+        lengths = np.array(list(map(len, drives)))
+        stretch = int(np.clip(lengths.sum() // 8, 1, min(lengths.max(), steps)))
+        places = (lengths - stretch + 1).clip(0)
+        trials = self._rng.choice(
+            len(drives), count * -(-steps // stretch), p=places / places.sum()
         )
+        firsts = self._rng.integers(places[trials])
+        pieces = [
+            drives[k][first : first + stretch] for k, first in zip(trials, firsts, strict=True)
+        ]
+        return np.reshape(pieces, (count, -1, drives[0].shape[1]))[:, :steps].copy()
 
 
 def late_size(states: np.ndarray) -> np.ndarray:

@@ -6,17 +6,20 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 import torch
+from sympy import Symbol
 
 from xai_rebel.core import terms as families
 from xai_rebel.core.equations import Equations
 from xai_rebel.core.expansion import Expansion
+from xai_rebel.core.library import relu
 from xai_rebel.core.names import identifiers, numbered
 from xai_rebel.core.pod import Basis, pod
 from xai_rebel.core.system import Kind
 from xai_rebel.core.terms import Offer, Terms
 from xai_rebel.explanation import coordinates
-from xai_rebel.explanation.latent import Course, Group, Latent, Subspace
-from xai_rebel.explanation.probing import Experiment, Runs, late_size
+from xai_rebel.explanation.fate import Fate
+from xai_rebel.explanation.latent import Group, Latent, Subspace
+from xai_rebel.explanation.probing import Experiment, Runs
 from xai_rebel.identification.front import Criterion, Search
 from xai_rebel.identification.least_squares import Model, refit
 from xai_rebel.identification.regression import WeakForm
@@ -28,12 +31,15 @@ log = logging.getLogger(__name__)
 
 # A term is worth its place if it explains this share of the network's variance.
 PRICE_OF_A_TERM = 0.003
+# Just above this loss errors count double: there, terms decide whether one can trust the result.
+FAITHFUL_LOSS = 0.05
 TERM_COST = 10.0
 SHARES = 2 / 3, 1 / 3
 MOST_MODES, ENCODER_MODES, MOST_RANKS = 10, 12, 4
 SHORT_HORIZONS = 6, 24, 80
 LOOKAHEAD, SCAN_WIDTH, USES_OF_A_SCAN = 48, 96, 4
-LONG_RUN, CHALLENGE_STEPS, WRONG_FATE = 20_000, 40, 1000.0
+MOST_POLYNOMIAL_MODES, MOST_WEIGHTS = 6, 90
+WRONG_FATE = 1000.0
 
 
 class Readability(Criterion):
@@ -46,7 +52,8 @@ class Readability(Criterion):
 
     def misfit(self, loss: np.ndarray | float) -> np.ndarray:
         # The logarithm lets a term that halves a small error pay as well.
-        return TERM_COST * (loss / PRICE_OF_A_TERM + np.log(loss + 1e-4))
+        unfaithful = np.clip(loss - FAITHFUL_LOSS, 0, 2 * FAITHFUL_LOSS)
+        return TERM_COST * ((loss + unfaithful) / PRICE_OF_A_TERM + np.log(loss + 1e-4))
 
 
 @dataclass(frozen=True)
@@ -99,13 +106,7 @@ class Reduction:
         size = np.concatenate([np.full(rank, 3.0), np.abs(groups[0].inputs).max((0, 1)) + 1e-12])
         terms = options.terms or default_terms(rank + len(input_names))
         self.offer = terms.offer(names, input_names, np.stack([-size, size]), 1.0)
-        drive = np.resize(groups[-1].inputs, (1, LONG_RUN, len(input_names)))
-        self._far_future = Course(subspace.project(experiment.start[None]), drive, self.dt)
-        self._challenges = Course(
-            subspace.project(challenges.states[:, 0]),
-            challenges.inputs[:, :CHALLENGE_STEPS],
-            self.dt,
-        )
+        self._fate = Fate(experiment, challenges, subspace)
         self._uses_left = 0
         self._use(groups)
 
@@ -126,34 +127,15 @@ class Reduction:
         self.search = self._gated()
 
     def _gated(self) -> Search:
-        return Search(self.problem, Readability(self.offer), admits=self._has_the_right_fate)
+        return Search(
+            self.problem,
+            Readability(self.offer),
+            admits=lambda model: self._fate.is_shared(self.problem, model),
+        )
 
     @property
     def score(self) -> float:
         return self.search.score(self.search.best) + WRONG_FATE * (self.search.admits is None)
-
-    def _has_the_right_fate(self, model: Model) -> bool:
-        """Far past the fitted runs and from other starts, the equations stay bounded.
-
-        They must also keep moving if the network does, and otherwise come to rest.
-        """
-        experiment, problem = self.experiment, self.problem
-        if experiment.fate.verdict == "divergent" and not experiment.is_driven:
-            return True
-        frame, columns = (
-            model.nuisance.reshape(-1, self.subspace.rank),
-            problem.library.columns(model.support),
-        )
-        run = problem.run(self._far_future, model.parameters, columns, frame, "none")[0, ..., 0]
-        others = problem.run(self._challenges, model.parameters, columns, frame, "none")
-        if not np.isfinite(run[-1].sum() + others[:, -1].sum()):
-            return False
-        if experiment.is_driven:
-            return True
-        size = float(late_size(run[None, -LONG_RUN // 4 :] @ frame[: len(run[0])])[0])
-        if not len(experiment.late):
-            return size < 1e-3 * problem.spread or size < 10 * experiment.fate.amplitude
-        return 0.6 < size / late_size(experiment.late[None])[0] < 1.6
 
     def begin(self) -> None:
         """Fits the linear modal model or, if the network keeps moving, its normal forms."""
@@ -179,22 +161,50 @@ class Reduction:
 
     def regress(self) -> None:
         """Tries nonlinear starts from one-step regression, in several frames."""
-        frames = [self.linear.nuisance.reshape(-1, self.subspace.rank)]
-        if self.options.free_frame and self.subspace.rank > 1:
-            frames.append(coordinates.independent_frame(self.problem, self.options.seed))
-        ungated, self.search = (
-            self.search,
-            self._gated() if self.search.admits is None else self.search,
-        )
-        for frame in frames:
-            for model in self._regressions(frame):
-                if fitted := self._enter(
-                    replace(model, nuisance=frame.ravel()), SHORT_HORIZONS[:2], 6
-                ):
-                    self.note(f"regression {fitted.size} {fitted.loss:.3f}")
+        ungated = self.search
+        self.search = self._gated() if ungated.admits is None else ungated
+        for frame, model in self._regressions():
+            if fitted := self._enter(replace(model, nuisance=frame.ravel()), SHORT_HORIZONS[:2], 4):
+                self.note(f"regression {fitted.size} {fitted.loss:.3f}")
+        if self.search.seen:
+            # Pruning will remove most of a large model's cost, so its terms count for less.
+            score = self.search.score
+            start = min(
+                self.search.seen.values(), key=lambda m: score(m) - 0.6 * score.cost(m.support)
+            )
+            self.search.prune(start, patience=2, iterations=2)
         self.search = self.search if self.search.seen else ungated
+        self.note("regressed")
 
-    def _regressions(self, frame: np.ndarray) -> Iterator[Model]:
+    def _regressions(self) -> Iterator[tuple[np.ndarray, Model]]:
+        rank, network = self.subspace.rank, self.experiment.network
+        if self.options.free_frame and (form := getattr(network, "relu_form", lambda: None)()):
+            frame, kinks = coordinates.kink_frame(self.problem, form)
+            starts, library = self._starts(frame)[1], self.offer.library
+            rectified = np.isin(
+                library.terms, [relu(Symbol(name)) for name in library.names[:kinks]]
+            )
+            yield frame, starts.model(np.tile(starts.simple_terms(1) | rectified, (rank, 1)))
+        if rank > MOST_POLYNOMIAL_MODES and self.options.free_frame:
+            return
+        frames = [self.linear.nuisance.reshape(-1, rank)]
+        if self.options.free_frame and rank > 1:
+            frames.append(coordinates.independent_frame(self.problem, self.options.seed))
+        for frame in frames:
+            samples, starts = self._starts(frame)
+            found = list(starts.sparse(starts.tiers()[-1]))[1:]
+            if frame is frames[0]:  # the span of all monomials is the same in every frame
+                found += [starts.model(np.tile(starts.simple_terms(n), (rank, 1))) for n in (2, 3)]
+            if frame is frames[-1]:
+                variant, rng = Variant(rounds=1, batch=24), np.random.default_rng(self.options.seed)
+                search = ThresholdSearch(samples, starts, starts.tiers()[0], variant).run(rng)
+                found.append(search.finalists(search.candidates.values(), 1)[0].model)
+            for model in {
+                m.support.tobytes(): m for m in found if 0 < m.size <= MOST_WEIGHTS
+            }.values():
+                yield frame, model
+
+    def _starts(self, frame: np.ndarray) -> tuple[Samples, Starts]:
         group = self.problem.groups[-1]
         values = self.subspace.encode(frame, group.projected).reshape(len(group.times), -1)
         bounds, rows = np.arange(0, len(values) + 1, group.steps), np.arange(len(values))
@@ -207,12 +217,7 @@ class Reduction:
             values.std(0) + 1e-12,
             rows,
         )
-        starts = Starts(samples, self.offer, [WeakForm(samples, values, 1)])
-        found = list(starts.sparse(starts.tiers()[-1]))[1:]
-        variant, rng = Variant(rounds=1, batch=24), np.random.default_rng(self.options.seed)
-        thresholds = ThresholdSearch(samples, starts, starts.tiers()[0], variant).run(rng)
-        found.append(thresholds.finalists(thresholds.candidates.values(), 1)[0].model)
-        yield from {m.support.tobytes(): m for m in found if m.size <= 80}.values()
+        return samples, Starts(self.offer, [WeakForm(samples, values, 1)], tune=False)
 
     def _settle(self, model: Model, horizons: tuple[int, ...]) -> Model:
         """Short runs first: over long ones, a wrong frequency looks no better than rest."""
@@ -244,9 +249,9 @@ class Reduction:
         def more() -> bool:
             return self.problem.work < end
 
-        search.prune(search.best, 1, patience=1, iterations=4)
+        search.prune(search.best, patience=1, iterations=4)
         search.grow(search.best, self._allowed, more)
-        search.prune(search.best, 1, patience=2, iterations=4)
+        search.prune(search.best, patience=2, iterations=4)
         self.note("grown")
         search.explore(self._allowed, more, reach=0)
         self.note("explored")

@@ -24,8 +24,8 @@ from xai_rebel.explanation.search import (
 TRAINING_RUNS, CHALLENGES, LESSONS, VALIDATION_RUNS = 32, 96, 12, 48
 # Budgets count numbers written by simulations, not seconds, so that results repeat.
 BUDGET = 4e8
-GOOD_ENOUGH, MISSED_BY_LINEAR = 0.04, 0.03
-FRONT_SIZE, SMALL_RANK = 9, 2
+GOOD_ENOUGH, ROOM = 0.04, 0.03
+FINALISTS, FRONT_SIZE, SMALL_RANK = 24, 9, 2
 
 
 @dataclass(frozen=True, eq=False)
@@ -45,12 +45,11 @@ def search_fronts(experiment: Experiment, modes: int | None, options: Options) -
         report_progress("Choosing coordinates", 0.1 + 0.3 * count / len(ranks))
         reductions.append(Reduction(experiment, groups, challenges, Subspace(basis, rank), options))
         reductions[-1].begin()
-    if experiment.is_driven or experiment.fate.verdict == "chaos" or not options.free_frame:
-        for reduction in reductions[:2]:
-            if (
-                reduction.search.best.loss - reduction.problem.lost > MISSED_BY_LINEAR
-                or reduction.search.admits is None
-            ):
+    if experiment.is_driven or experiment.is_chaotic or not options.free_frame:
+        for reduction in reductions:
+            best = min(reductions, key=lambda reduction: reduction.score).search
+            # More modes are worth a search only while the best equations miss more than they would.
+            if best.best.loss > reduction.problem.lost + ROOM or best.admits is None:
                 reduction.regress()
     report_progress("Adding and pruning terms", 0.45)
     leader = min(reductions, key=lambda reduction: reduction.score)
@@ -69,7 +68,7 @@ def search_fronts(experiment: Experiment, modes: int | None, options: Options) -
         reductions[-1].begin()
     smallest = min(reductions, key=lambda reduction: reduction.subspace.rank)
     smallest.search.prune(
-        min(smallest.search.seen.values(), key=lambda m: m.size), 1, patience=4, iterations=3
+        min(smallest.search.seen.values(), key=lambda m: m.size), patience=4, iterations=3
     )
     return reductions
 
@@ -85,7 +84,12 @@ def choose(
     contenders = []
     for reduction in reductions:
         criterion = reduction.search.score
-        for model in reduction.search.front().values():
+        # Under chaos, neighbours in score may differ in exponent, so more of them compete.
+        models = [
+            *reduction.search.front().values(),
+            *reduction.search.ranked()[: 12 * experiment.is_chaotic],
+        ]
+        for model in {id(model): model for model in models}.values():
             system, basis = reduction.reduced(model)
             error = float(
                 np.dot(
@@ -99,7 +103,9 @@ def choose(
                 )
             )
     contenders.sort(key=lambda contender: contender.score)
-    winner = min(contenders[:8], key=lambda c: c.score + _chaos_gap(experiment, c.system, input))
+    winner = min(
+        contenders[:FINALISTS], key=lambda c: c.score + _chaos_gap(experiment, c.system, input)
+    )
     front: list[Contender] = []
     for contender in sorted(contenders, key=lambda c: (c.system.size, c is not winner, c.error)):
         grows = not front or contender.system.size > front[-1].system.size
@@ -117,7 +123,7 @@ def choose(
 
 def _chaos_gap(experiment: Experiment, system: Equations, input: Tensor | None) -> float:
     """Score for missing the network's chaos, which errors over short runs cannot see."""
-    if experiment.fate.verdict != "chaos" or experiment.is_driven:
+    if not experiment.is_chaotic:
         return 0.0
     fate = long_run(system, input)
     gap = abs(fate.exponent / experiment.fate.exponent - 1) if fate.verdict == "chaos" else 1.0

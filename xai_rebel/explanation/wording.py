@@ -70,8 +70,8 @@ def _fidelity(fidelity: Fidelity, is_driven: bool) -> list[str]:
     )
     long_run = "held-out inputs" if is_driven else "own run (fitted)"
     rows = {
-        "new starts": f"{r_squared(fidelity.error)}; {fidelity.lost_to_reduction:.1%} is lost to the reduction "
-        f"and {fidelity.lost_to_equations:.1%} to the equations",
+        "new starts": f"{r_squared(fidelity.error)}; {fidelity.lost_to_reduction:.1%} is lost to "
+        f"the reduction and {fidelity.lost_to_equations:.1%} to the equations",
         "by steps ahead": horizons,
         "by distance of start": nudges,
         long_run: f"{r_squared(fidelity.long_run_error)} over {fidelity.long_run_steps} steps",

@@ -11,6 +11,7 @@ from xai_rebel.core import printing, rollout
 from xai_rebel.core.distances import spread_out
 from xai_rebel.core.equations import Equations
 from xai_rebel.core.expansion import Expansion
+from xai_rebel.core.trajectories import Trajectories
 from xai_rebel.identification import holdout
 from xai_rebel.identification.engine import STIFF, Stage
 from xai_rebel.identification.fit import Fit, HeldOut, RunnerUp, Solution
@@ -34,25 +35,25 @@ class Judge:
     """Measures models against one data set, of which `stretches` were held out."""
 
     samples: Samples
-    dt: float
+    data: Trajectories
     stretches: list[slice]
     horizon: int
     empty: Model
     stage: Stage
 
     @classmethod
-    def of(cls, stage: Stage, dt: float, stretches: list[slice]) -> "Judge":
+    def of(cls, stage: Stage, data: Trajectories, stretches: list[slice]) -> "Judge":
         """Runs are whole where the fit was, and otherwise as long as chaos lets them be."""
         longest = int(np.diff(stage.samples.bounds).max()) - 1
         horizon = (
             longest if stage.free else min(WINDOWS_PER_HORIZON * stage.samples.window, longest)
         )
-        return cls(stage.samples, dt, stretches, horizon, stage.starts.empty(), stage)
+        return cls(stage.samples, data, stretches, horizon, stage.starts.empty(), stage)
 
     def system(self, model: Model) -> Equations:
         expansion = Expansion.from_parameters(self.stage.starts.library, model.parameters)
         samples = self.samples
-        return Equations(expansion, samples.kind, self.dt, samples.guess[0], samples.scale)
+        return Equations(expansion, samples.kind, self.data.dt, samples.guess[0], samples.scale)
 
     def error(self, model: Model | None, stretches: list[slice]) -> float:
         if model is None:
@@ -92,7 +93,7 @@ class Judge:
             model.parameters[columns],
             samples.guess[:1],
             rollout.spans_of(rows[:1], len(rows)),
-            samples.times[0] + rows * self.dt * max(1, samples.window // 4),
+            samples.times[0] + rows * self.data.dt * max(1, samples.window // 4),
             samples.inputs[rows % trial.stop],
             rollout.scheme_for(samples.kind, 1e-4),
             samples.limits(1e-4),
@@ -122,7 +123,7 @@ class Judge:
 def assess(trained: Stage, final: Stage, judge: Judge, settings: dict[str, Any], seed: int) -> Fit:
     """`trained` saw no held-out data; `final` continued from it on all of them."""
     search = final.search
-    search.prune(search.best, 1, iterations=4)
+    search.prune(search.best, iterations=4)
     finalists = search.ranked()[:FINALISTS]
     if judge.stays_in_range:
         finalists.sort(
@@ -151,7 +152,9 @@ def assess(trained: Stage, final: Stage, judge: Judge, settings: dict[str, Any],
         if model is not winner
     )
     chosen = [model.size for model in front].index(winner.size)
-    return Fit(tuple(solutions), chosen, settings, seed, judge.held_out(winner), runners_up)
+    return Fit(
+        tuple(solutions), chosen, settings, seed, judge.held_out(winner), runners_up, judge.data
+    )
 
 
 def _polished(stage: Stage, model: Model) -> tuple[Shooting, Model]:

@@ -125,7 +125,7 @@ def discover(samples: Samples, starts: Starts, variant: Variant, rng: np.random.
         report_progress("Regression", 0.1)
         for model in starts.sparse(tier):
             start_from(model)
-        stage.search.prune(stage.search.best, 0, patience=1)
+        stage.search.prune(stage.search.best, patience=1)
         stage.note("sparse starts")
         if stage.is_exact and stage.search.best.support.sum(1).max() <= 3:
             return stage
@@ -139,7 +139,7 @@ def discover(samples: Samples, starts: Starts, variant: Variant, rng: np.random.
             if stage.is_exact or stage.problem.work > BUDGET:
                 break
             if fitted := start_from(model):
-                stage.search.prune(fitted, 0, patience=4)
+                stage.search.prune(fitted, patience=4)
             stage.note(f"pruned from {model.size}")
     report_progress("Adding and swapping terms", 0.55)
     stage.explore(BUDGET / 2)

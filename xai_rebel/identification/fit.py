@@ -9,6 +9,7 @@ from xai_rebel.core import printing
 from xai_rebel.core.equations import Equations
 from xai_rebel.core.front import OnAFront, r_squared
 from xai_rebel.core.plain import plain
+from xai_rebel.core.trajectories import Trajectories
 
 
 @dataclass(frozen=True)
@@ -68,6 +69,7 @@ class Fit(OnAFront[Solution]):
 
     held_out: HeldOut
     runners_up: tuple[RunnerUp, ...]
+    data: Trajectories
 
     @property
     def held_out_error(self) -> float:

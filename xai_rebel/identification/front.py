@@ -13,6 +13,7 @@ SHAPE_COST = 3.0
 # A refit has converged when a step would gain less score than this.
 NEGLIGIBLE = 0.05
 RUNNER_UP = 4.0
+MANY_TERMS, MOST_FAILURES = 12, 6
 
 
 class Criterion:
@@ -131,24 +132,40 @@ class Search:
             else Moves(self.library, model, columns, local)
         )
 
-    def prune(
-        self, model: Model, smallest: int, patience: float = np.inf, iterations: int = 6
-    ) -> None:
-        """Drops terms one at a time, until `patience` drops in a row have not paid."""
+    def prune(self, model: Model, patience: float = np.inf, iterations: int = 6) -> None:
+        """Drops terms down to one, or until `patience` drops in a row have not paid."""
         lowest, misses = model, 0
-        while model.size > smallest and misses < patience:
-            if (moves := self.moves(model)) is None:
+        essential: set[int] = set()
+        while model.size > 1 and misses < patience:
+            moves = self.moves(model)
+            if not (smaller := moves and self._smaller(moves, essential, iterations)):
                 return
-            for drop in np.argsort(self.score.of_moves(moves)[:-1, -1])[:3]:
-                start = moves.apply(drop, -1)
-                known = self.seen.get(start.support.tobytes())
-                if smaller := known or self._fit_move(model, start, iterations):
-                    break
-            else:
-                return
-            model = smaller
-            paid = self.score(model) < self.score(lowest)
+            model, paid = smaller, self.score(smaller) < self.score(lowest)
             lowest, misses = (model, 0) if paid else (lowest, misses + 1)
+
+    def _smaller(self, moves: Moves, essential: set[int], iterations: int) -> Model | None:
+        """Several clearly idle terms go at once. Terms whose loss wrecks the fit are noted."""
+        model, score = moves.model, self.score
+
+        def is_idle(before: float, after: float) -> bool:
+            return bool(score.misfit(after) - score.misfit(before) < 0.7 * score.term_costs.min())
+
+        start = moves.drop_many(model.size // 4 * (model.size > MANY_TERMS), is_idle, essential)
+        if start.size < model.size - 1:
+            smaller = self._fit_move(model, start, iterations)
+            if smaller and self.score(smaller) < self.score(model):
+                return smaller
+        drops = [
+            k for k in np.argsort(score.of_moves(moves)[:-1, -1]) if moves.drops[k] not in essential
+        ]
+        for drop in drops[:MOST_FAILURES]:
+            start = moves.apply(drop, -1)
+            if smaller := self.seen.get(start.support.tobytes()) or self._fit_move(
+                model, start, iterations
+            ):
+                return smaller
+            essential.add(moves.drops[drop])
+        return None
 
     def grow(
         self,

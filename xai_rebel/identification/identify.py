@@ -70,7 +70,7 @@ def identify(
         offer = _offer(library, data, samples)
         if not refine:
             return fit_as_published(
-                samples, data.dt, offer, terms is None, variant, settings, seed
+                samples, data, offer, terms is None, variant, settings, seed
             ).capped(max_terms)
         trained, stretches = _train(samples, offer, variant, seed)
         if terms is None and width == 1 and kind == "flow" and _misfits(trained):
@@ -83,7 +83,7 @@ def identify(
                 trained, settings = rival, settings | {"terms": repr(timed)}
         final = engine.extend(trained, samples)
         report_progress("Measuring on held-out data", 0.95)
-        fit = assess(trained, final, Judge.of(final, data.dt, stretches), settings, seed)
+        fit = assess(trained, final, Judge.of(final, data, stretches), settings, seed)
     return fit.capped(max_terms)
 
 
@@ -98,7 +98,7 @@ def _train(
     report_progress("Regression", 0.0)
     training, stretches = holdout.split(samples)
     training = holdout.thinned(training)
-    starts = Starts(training, offer, weak_forms(training))
+    starts = Starts(offer, weak_forms(training))
     windowed = engine.discover(training, starts, variant, np.random.default_rng(seed))
     return engine.tighten(windowed), stretches
 

@@ -1,5 +1,7 @@
 """What dropping, adding or swapping one term would do, predicted from one linearisation."""
 
+from collections.abc import Callable, Collection
+
 import numpy as np
 from scipy.linalg import solve_triangular
 
@@ -52,8 +54,8 @@ class Moves:
 
     def apply(self, drop: int, add: int) -> Model:
         """The neighbour at `losses[drop, add]`, with the other parameters making up for it."""
-        model, step, inner = self.model, np.zeros(len(self._columns)), self._step.copy()
-        support = model.support.copy()
+        step, inner = np.zeros(len(self._columns)), self._step.copy()
+        support = self.model.support.copy()
         if self.adds[add] != NO_TERM:
             step[self._outside[add]] = self._added[drop, add]
             inner -= self._added[drop, add] * self._mimic[:, add]
@@ -63,7 +65,34 @@ class Moves:
             inner -= excess * self._inverse[drop] / self._inverse[drop, drop]
             support.flat[self.drops[drop]] = False
         step[self._inside] = inner
-        step /= self._norms
+        return self._moved(step, support, self.losses[drop, add])
+
+    def drop_many(
+        self, most: int, affordable: Callable[[float, float], bool], spared: Collection[int]
+    ) -> Model:
+        """Drops the least needed terms in turn, while `affordable(loss before, loss after)`."""
+        support, loss, size = self.model.support.copy(), self.losses[-1, -1], self.model.size
+        weights, inverse = self._weights.copy(), self._inverse.copy()
+        free = ~np.isin(self.drops[:-1], list(spared))
+        for _ in range(min(most, free.sum())):
+            costs = np.where(
+                free, weights[:size] ** 2 / inverse.diagonal()[:size].clip(1e-300), np.inf
+            )
+            drop = int(np.argmin(costs))
+            if not affordable(loss, loss + costs[drop]):
+                break
+            pivot = inverse[drop] / inverse[drop, drop]
+            weights, inverse = (
+                weights - weights[drop] * pivot,
+                inverse - np.outer(pivot, inverse[drop]),
+            )
+            loss, free[drop], support.flat[self.drops[drop]] = loss + costs[drop], False, False
+        step = np.zeros(len(self._columns))
+        step[self._inside] = weights - self._weights + self._step
+        return self._moved(step, support, loss)
+
+    def _moved(self, scaled_step: np.ndarray, support: np.ndarray, loss: float) -> Model:
+        model, step = self.model, scaled_step / self._norms
         parameters = model.parameters.copy()
         parameters[self._columns] += step
         shapes = model.parameters[support.size :]
@@ -71,4 +100,4 @@ class Moves:
         parameters[: support.size] *= support.ravel()
         moved = np.flatnonzero(step)
         shift = self._local.response[:, 0] - self._local.response[:, 1 + moved] @ step[moved]
-        return Model(parameters, support, model.nuisance + shift, self.losses[drop, add])
+        return Model(parameters, support, model.nuisance + shift, loss)

@@ -7,6 +7,7 @@ import numpy as np
 from xai_rebel.core import printing
 from xai_rebel.core.progress import report_progress
 from xai_rebel.core.terms import Offer, Terms, polynomials
+from xai_rebel.core.trajectories import Trajectories
 from xai_rebel.identification import holdout
 from xai_rebel.identification.assessment import Judge
 from xai_rebel.identification.engine import Stage
@@ -24,7 +25,7 @@ def published_terms(variables: int) -> Terms:
 
 def fit_as_published(
     samples: Samples,
-    dt: float,
+    data: Trajectories,
     offer: Offer,
     widen: bool,
     variant: Variant,
@@ -38,7 +39,7 @@ def fit_as_published(
     report_progress("Searching thresholds", 0.1)
     training, stretches = holdout.split(samples)
     training = holdout.thinned(training)
-    starts = Starts(training, offer, [WeakForm(training, training.guess, 1)])
+    starts = Starts(offer, [WeakForm(training, training.guess, 1)])
     rng, tiers = np.random.default_rng(seed), starts.tiers()
     searches = [
         ThresholdSearch(training, starts, tier, variant).run(rng)
@@ -46,7 +47,9 @@ def fit_as_published(
     ]
     search, candidates = searches[0], [c for each in searches for c in each.candidates.values()]
     finalists = search.finalists(candidates)
-    judge = Judge.of(Stage(samples, starts, Weighting.from_roughness(samples), None), dt, stretches)
+    judge = Judge.of(
+        Stage(samples, starts, Weighting.from_roughness(samples), None), data, stretches
+    )
     models = [candidate.model for candidate in finalists]
     winner = next(filter(judge.solvers_agree, models), models[0])
     front = {winner.size: winner}
@@ -80,4 +83,5 @@ def fit_as_published(
         seed,
         judge.held_out(winner),
         runners_up,
+        data,
     )

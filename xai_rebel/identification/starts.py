@@ -31,9 +31,9 @@ def weak_forms(samples: Samples) -> list[WeakForm]:
 class Starts:
     """Regressions of one data set on one library."""
 
-    def __init__(self, samples: Samples, offer: Offer, forms: list[WeakForm]) -> None:
+    def __init__(self, offer: Offer, forms: list[WeakForm], tune: bool = True) -> None:
         self.offer, self.library = offer, offer.library
-        self.blank = forms[0].tuned_shapes(offer)
+        self.blank = forms[0].tuned_shapes(offer) if tune else self.library.blank()
         everything = np.ones(len(offer.complexity), bool)
         self.regressions = [
             Regression(form.design(self.library, self.blank, everything), form.targets)
