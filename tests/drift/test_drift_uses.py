@@ -10,7 +10,6 @@ import typer
 from typer.testing import CliRunner
 
 from xai_rebel import Equations, InputError, simulate
-from xai_rebel.analysis.verdict import long_run
 from xai_rebel.cli.drift import drift
 from xai_rebel.drift.inference import infer_drift
 from xai_rebel.drift.prior import HSGP
@@ -28,10 +27,11 @@ def test_two_wells_and_the_ridge_between_them(wells):
     assert found.verdicts == {"fixed point": 1.0}
 
 
-def test_the_neuron_probably_oscillates(posterior, neuron):
+def test_the_neuron_probably_oscillates(posterior, path):
     found = drift_stability(posterior, draws=8)
     assert found.verdicts["oscillation"] > 0.5
-    assert found.period[0] < long_run(neuron).period < found.period[2]
+    crossings = 0.1 * np.flatnonzero(path[1:, 0] * path[:-1, 0] < 0)
+    assert found.period[1] == pytest.approx(np.mean(crossings[2:] - crossings[:-2]), rel=0.05)
 
 
 def leaky_map(bend):
