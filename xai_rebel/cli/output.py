@@ -1,12 +1,20 @@
 """What commands show: a progress bar while they work, then the result."""
 
 import json
+import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, Protocol
 
+from xai_rebel.core.errors import InputError
 from xai_rebel.core.progress import watch_progress
+
+OWN_MARKS = {
+    "result.json": b'"format": ',
+    "result.rebel": b"xai_rebel.json",
+    "report.html": b'<meta name="generator" content="xai_rebel">',
+}
 
 
 class Result(Protocol):
@@ -28,9 +36,30 @@ def progress_bar() -> Iterator[None]:
             yield
 
 
-def show(result: Result, out: Path | None, as_json: bool) -> None:
-    data = json.dumps(result.to_dict(), allow_nan=False)
-    print(data if as_json else result)
-    if out is not None:
-        out.mkdir(parents=True, exist_ok=True)
-        (out / "result.json").write_text(data + "\n")
+def show(result: Result, out: Path | None, as_json: bool, **extras: Result) -> None:
+    """Prints the result, and writes it into `out` as JSON, saved whole, and as a page."""
+    parts = {name: extra.to_dict() for name, extra in extras.items()}
+    data = json.dumps(result.to_dict() | parts, allow_nan=False)
+    print(data if as_json else "\n\n".join(map(str, (result, *extras.values()))), flush=True)
+    if out is None:
+        return
+    from xai_rebel.files.atomic import write_atomically
+    from xai_rebel.files.saving import save
+    from xai_rebel.report.page import write_report
+
+    if hasattr(result, "extras"):
+        result, extras = result.posterior, result.extras  # type: ignore[attr-defined]
+    write_atomically(check_folder(out) / "result.json", data + "\n")
+    save(result, out / "result.rebel")
+    page = write_report(result, out, *extras.values())
+    print(f"Report: {page}", file=sys.stderr)
+
+
+def check_folder(out: Path) -> Path:
+    """An earlier result may be replaced, but not a stranger's file of the same name."""
+    if out.exists() and not out.is_dir():
+        raise InputError(f"{out} is a file: pass a folder to --out.")
+    for name, mark in OWN_MARKS.items():
+        if (path := out / name).exists() and mark not in path.read_bytes():
+            raise InputError(f"{path} was not written by xai-rebel: pass another folder to --out.")
+    return out

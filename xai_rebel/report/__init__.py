@@ -1,1 +1,1 @@
-"""Figures of results."""
+"""Figures of results, and pages that show them."""
