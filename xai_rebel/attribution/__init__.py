@@ -1,0 +1,1 @@
+"""Shapley values from the equations, compared with those of the network itself."""

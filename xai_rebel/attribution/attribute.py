@@ -1,0 +1,165 @@
+"""`attribute`: one game, played on the equations and on the network."""
+
+import time
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from numbers import Integral
+from typing import Any
+
+import numpy as np
+from torch import Tensor
+
+from xai_rebel.attribution import comparison, from_network, mechanism
+from xai_rebel.attribution.from_equations import equation_values
+from xai_rebel.attribution.game import Game, Reader, Values
+from xai_rebel.attribution.players import PlayerKind, choose_players, draw_windows
+from xai_rebel.attribution.result import Attribution
+from xai_rebel.core.errors import InputError
+from xai_rebel.core.progress import report_progress
+from xai_rebel.core.trajectories import Trajectories
+from xai_rebel.explanation.result import Explanation
+from xai_rebel.networks.recording import record
+
+METHODS = "equations", "shap", "integrated_gradients"
+MOST_VALUES = 50_000_000
+
+
+def attribute(
+    explanation: Explanation,
+    inputs: Any = None,
+    *,
+    players: PlayerKind | None = None,
+    target: str = "state",
+    horizon: int = 1,
+    blocks: int = 8,
+    samples: int = 200,
+    background: int = 10,
+    methods: Sequence[str] = METHODS,
+    seed: int = 0,
+) -> Attribution:
+    """Shapley values from the equations, beside the network's own and its integrated gradients.
+
+    `players` are by default the inputs, or the coordinates if there are none; `"time"` divides the
+    horizon into `blocks`. `target` is `"state"`, `"output"` or the name of one output or unit,
+    `horizon` steps ahead. Samples and background are windows drawn from the explanation's test
+    runs, or from runs under `inputs`. An absent player takes the background's values whatever the
+    others are, so an input earns nothing for merely being correlated with one that matters.
+    """
+    if not isinstance(explanation, Explanation):
+        raise InputError(
+            f"Cannot attribute from a {type(explanation).__name__}: pass the result of explain."
+        )
+    methods = checked_methods(methods)
+    _check_counts(horizon=horizon, blocks=blocks, samples=samples, background=background)
+    network, system = explanation.network, explanation.system
+    kind = players or ("inputs" if system.input_names else "coordinates")
+    targets, read = _target(network, target)
+    runs, rng = _runs(explanation, inputs), np.random.default_rng(seed)
+    # The background comes first, so that the number of samples does not change the game.
+    others, windows = (draw_windows(runs, horizon, count, rng) for count in (background, samples))
+    team = choose_players(explanation, kind, windows, blocks)
+    if len(windows.starts) * len(team.names) * max(len(targets), background) > MOST_VALUES:
+        raise InputError(
+            f"{len(windows.starts)} samples of {len(team.names)} players and {len(targets)} "
+            f"targets need over {MOST_VALUES:,} numbers: ask for fewer samples, or for one target."
+        )
+    game = Game.between(network, read, team, windows, others)
+    reduced = game.on_equations(system, explanation.basis)
+    recipes: dict[str, Callable[[], Values]] = {
+        "equations": lambda: equation_values(reduced, system, rng),
+        "shap": lambda: from_network.kernel_shap(game, seed),
+        "integrated_gradients": lambda: from_network.integrated_gradients(game),
+    }
+    with np.errstate(all="ignore"):
+        rows = _finite_rows(*game.ends, *reduced.ends)
+        if not (game.ends[1] - game.ends[0])[rows].any():
+            raise InputError(
+                f"The {kind} do not move the network's target in these samples: choose other "
+                "players, a longer horizon or more samples."
+            )
+        values = {method: _timed(recipes[method]) for method in methods}
+        rows = np.intersect1d(rows, _finite_rows(*(found.local for found in values.values())))
+        values = {method: found.of(rows) for method, found in values.items()}
+        report_progress("Testing the attributions on the network", 0.0)
+        return Attribution(
+            players=team.names,
+            targets=targets,
+            values=values,
+            places=windows.places[rows],
+            player_values=team.values(windows).numpy()[rows],
+            effect_error=comparison.effect_error(game, reduced, rows, rng),
+            run_error=max(explanation.fidelity.error, explanation.fidelity.long_run_error),
+            diverged_share=1 - len(rows) / len(windows.starts),
+            deletion=comparison.deletion(game, rows, values, rng),
+            graphs=mechanism.graphs(explanation, windows),
+            terms=mechanism.term_contributions(explanation, runs),
+            settings={
+                "players": kind,
+                "target": target,
+                "horizon": horizon,
+                "blocks": blocks,
+                "samples": samples,
+                "background": background,
+                "methods": methods,
+            },
+            seed=seed,
+        )
+
+
+def checked_methods(methods: Sequence[str]) -> tuple[str, ...]:
+    """The equations and the other methods asked for, with their libraries imported."""
+    asked = {methods} if isinstance(methods, str) else set(methods)
+    if unknown := asked - set(METHODS):
+        raise InputError(f"There is no method {min(unknown)!r}: choose from {', '.join(METHODS)}.")
+    chosen = [method for method in METHODS[1:] if method in asked]
+    for method in chosen:
+        from_network.library_for(method)
+    return METHODS[0], *chosen
+
+
+def _check_counts(**counts: int) -> None:
+    for name, count in counts.items():
+        if not isinstance(count, Integral) or count < 1:
+            raise InputError(f"{name} is {count!r}: pass a positive whole number.")
+
+
+def _target(network: Any, target: str) -> tuple[tuple[str, ...], Reader]:
+    outputs = getattr(network, "output_names", ())
+    is_output = target == "output" or (target != "state" and target in outputs)
+    names = outputs if is_output else network.names
+    if not names or target not in ("state", "output", *names):
+        raise InputError(
+            f"The network has no {target!r}: pass as target 'state', "
+            + (f"'output', an output such as {outputs[0]!r}, " if outputs else "")
+            + f"or a unit such as {network.names[0]!r}."
+        )
+    first = None if target in ("state", "output") else names.index(target)
+    kept = slice(None) if first is None else slice(first, first + 1)
+
+    def read(states: Tensor) -> Tensor:
+        return (network.observe(states) if is_output else states)[:, -1, kept]
+
+    return names[kept], read
+
+
+def _runs(explanation: Explanation, inputs: Any) -> Trajectories:
+    if inputs is None:
+        return explanation.runs
+    if not explanation.system.input_names:
+        raise InputError("The explanation has no inputs: leave them out, or give them to explain.")
+    return record(explanation.network, inputs)
+
+
+def _finite_rows(*tables: np.ndarray) -> np.ndarray:
+    finite = np.all([np.isfinite(table.reshape(len(table), -1)).all(1) for table in tables], 0)
+    if not finite.any():
+        raise InputError(
+            "The equations or the network diverge on every sample: shorten the horizon."
+        )
+    return np.flatnonzero(finite)
+
+
+def _timed(method: Callable[[], Values]) -> Values:
+    start = time.process_time()
+    values = method()
+    return replace(values, seconds=time.process_time() - start)

@@ -1,0 +1,143 @@
+"""The cooperative game that every method plays, on the network or on its equations."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from xai_rebel.attribution.players import InputPlayers, Players, StatePlayers, Windows
+from xai_rebel.core.equations import Equations
+from xai_rebel.core.pod import Basis
+from xai_rebel.core.system import System
+
+Reader = Callable[[Tensor], Tensor]
+# Batches of about this many numbers stay in the processor's cache.
+BATCH_NUMBERS = 500_000
+
+
+@dataclass(frozen=True)
+class Values:
+    """One method's signed attributions. `base` plus their sum should be `prediction`."""
+
+    local: np.ndarray  # (sample, player, target)
+    base: np.ndarray  # (sample, target)
+    prediction: np.ndarray  # (sample, target)
+    is_exact: bool
+    seconds: float = 0.0
+
+    def of(self, samples: np.ndarray) -> "Values":
+        arrays = self.local[samples], self.base[samples], self.prediction[samples]
+        return Values(*arrays, self.is_exact, self.seconds)
+
+    @property
+    def importance(self) -> np.ndarray:
+        """Each player's mean absolute value; over several targets, the mean Euclidean length."""
+        return np.linalg.norm(self.local, axis=2).mean(0)
+
+    @property
+    def completeness_gap(self) -> float:
+        return relative_error(self.prediction - self.base, self.local.sum(1)) ** 0.5
+
+
+def relative_error(truth: np.ndarray, estimate: np.ndarray) -> float:
+    """The squared miss as a share of the squared truth; effects are measured from zero."""
+    return float(((truth - estimate) ** 2).sum() / max((truth**2).sum(), 1e-200))
+
+
+@dataclass(frozen=True)
+class Game:
+    """A coalition's worth is the mean target when everyone else takes background values.
+
+    Whatever no player owns stays as it is in the sample. `read` takes the states
+    `(run, horizon + 1, state)` to `(run, target)`.
+    """
+
+    system: System
+    read: Reader
+    players: Players
+    samples: Windows
+    background: Windows
+    differences: Tensor  # (sample, background, player) the sample's value less the background's
+
+    @classmethod
+    def between(
+        cls, system: System, read: Reader, players: Players, samples: Windows, background: Windows
+    ) -> "Game":
+        differences = players.values(samples)[:, None] - players.values(background)
+        return cls(system, read, players, samples, background, differences)
+
+    @property
+    def size(self) -> int:
+        return len(self.players.names)
+
+    @property
+    def horizon(self) -> int:
+        return self.samples.inputs.shape[1] - 1
+
+    @property
+    def numbers_per_play(self) -> int:
+        """The memory that one coalition takes on one sample."""
+        width = self.samples.starts.shape[1] + self.samples.inputs.shape[2]
+        return len(self.background.starts) * ((self.horizon + 1) * width + self.size)
+
+    @cached_property
+    def ends(self) -> tuple[np.ndarray, np.ndarray]:
+        """The worth of nobody and of everybody, each `(sample, target)`."""
+        worth = self.worth(np.repeat([[0.0], [1.0]], self.size, 1))
+        return worth[:, 0], worth[:, 1]
+
+    def worth(self, coalitions: np.ndarray, rows: np.ndarray | None = None) -> np.ndarray:
+        """`(sample, coalition, target)` for coalitions `([sample,] coalition, player)`."""
+        index = torch.arange(len(self.samples.starts)) if rows is None else torch.from_numpy(rows)
+        masks = torch.from_numpy(coalitions).double().reshape(-1, *coalitions.shape[-2:])
+        plays = max(BATCH_NUMBERS // self.numbers_per_play, 1)
+        height, parts = max(plays // masks.shape[1], 1), []
+        with torch.no_grad():
+            for first in range(0, len(index), height):
+                own = masks if len(masks) == 1 else masks[first : first + height]
+                batches = [self.play(m, index[first : first + height]) for m in own.split(plays, 1)]
+                parts.append(torch.cat(batches, 1))
+        return torch.cat(parts).numpy()
+
+    def play(self, masks: Tensor, rows: Tensor) -> Tensor:
+        """One batch of `worth`. Fractions in the masks blend the sample with the background."""
+        starts = self.samples.starts[rows, None, None]
+        inputs = self.samples.inputs[rows, None, None]
+        if isinstance(self.players, InputPlayers):
+            shares = masks[:, :, None, self.players.owners]
+            inputs = torch.lerp(self.background.inputs, inputs, shares)
+        else:
+            changes = (masks[:, :, None] - 1) * self.differences[rows, None]
+            starts = starts + changes @ self.players.moves
+        shape = len(rows), masks.shape[1], len(self.background.starts)
+        starts = starts.expand(*shape, -1).flatten(0, 2).to(self.system.start)
+        inputs = inputs.expand(*shape, -1, -1).flatten(0, 2).to(self.system.start)
+        states = self._run(starts, inputs if inputs.numel() else None, masks.requires_grad)
+        return self.read(states).unflatten(0, shape).mean(2).cpu()
+
+    def _run(self, starts: Tensor, inputs: Tensor | None, differentiable: bool) -> Tensor:
+        if not differentiable:
+            return self.system.run(starts, self.horizon + 1, inputs)
+        states = [starts]
+        for k in range(self.horizon):
+            states.append(self.system.step(states[-1], None if inputs is None else inputs[:, k]))
+        return torch.stack(states, 1)
+
+    def on_equations(self, equations: Equations, basis: Basis) -> "Game":
+        """The same game, with the equations in the network's place."""
+        players = self.players
+        if isinstance(players, StatePlayers):
+            moves = players.moves @ basis.encoder
+            # Without its rounding errors, a coordinate moves only itself.
+            moves = moves * (moves.abs() > 1e-10 * moves.abs().amax(0))
+            players = replace(players, moves=moves)
+        device = self.system.start.device
+
+        def read(coordinates: Tensor) -> Tensor:
+            return self.read(basis.decode(coordinates).to(device)).cpu()
+
+        samples = replace(self.samples, starts=basis.encode(self.samples.starts))
+        return replace(self, system=equations, read=read, players=players, samples=samples)

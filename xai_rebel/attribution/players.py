@@ -1,0 +1,130 @@
+"""The windows of a network's runs that are attributed, and their division into players."""
+
+from dataclasses import dataclass
+from typing import Any, Literal
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from xai_rebel.core.errors import InputError
+from xai_rebel.core.trajectories import Trajectories
+from xai_rebel.explanation.result import HELD_STEPS, Explanation
+
+PlayerKind = Literal["inputs", "time", "coordinates", "units", "channels"]
+MOST_PLAYERS, LINEARISED_STATES = 1024, 32
+# Channels that barely differ would otherwise imply huge moves of the state.
+FAINTEST_DIRECTION = 1e-3
+
+
+@dataclass(frozen=True)
+class Windows:
+    """A state, and the inputs from there to the horizon; the last row of inputs is unused."""
+
+    places: np.ndarray  # (window, 2) the trial and the time step of the start
+    starts: Tensor  # (window, state)
+    inputs: Tensor  # (window, horizon + 1, input)
+
+
+def draw_windows(runs: Trajectories, horizon: int, count: int, rng: np.random.Generator) -> Windows:
+    """`count` different windows at random, in order of time; all of them if there are fewer."""
+    lengths = np.array([int(states.isfinite().all(1).sum()) for states in runs.states])
+    room = np.maximum(lengths - horizon, 0)
+    if room.sum() < 2:
+        raise InputError(
+            f"The longest run has {lengths.max() - 1} steps, too few for a horizon of {horizon}: "
+            "shorten the horizon, or use longer runs."
+        )
+    picks = np.sort(rng.choice(room.sum(), min(count, room.sum()), replace=False))
+    trials = np.searchsorted(room.cumsum(), picks, side="right")
+    places = np.column_stack([trials, picks - (room.cumsum() - room)[trials]])
+    return Windows(
+        places,
+        torch.stack([runs.states[k][t] for k, t in places]).cpu(),
+        torch.stack([runs.inputs[k][t : t + horizon + 1] for k, t in places]).cpu(),
+    )
+
+
+@dataclass(frozen=True)
+class InputPlayers:
+    """Players that own input values: `owners` is `(horizon + 1, input)`."""
+
+    names: tuple[str, ...]
+    owners: Tensor
+
+    def cells(self) -> Tensor:
+        """`(player, horizon, input)`: whether the player owns the value."""
+        return self.owners[:-1] == torch.arange(len(self.names))[:, None, None]
+
+    def values(self, windows: Windows) -> Tensor:
+        """Each player's mean input."""
+        cells = self.cells().flatten(1).double()
+        return windows.inputs[:, :-1].flatten(1) @ cells.T / cells.sum(1)
+
+
+@dataclass(frozen=True)
+class StatePlayers:
+    """Players that are linear readings of the start. Raising one moves the start along its row."""
+
+    names: tuple[str, ...]
+    origin: Tensor  # (state,)
+    readings: Tensor  # (state, player)
+    moves: Tensor  # (player, state)
+
+    def values(self, windows: Windows) -> Tensor:
+        return (windows.starts - self.origin) @ self.readings
+
+
+Players = InputPlayers | StatePlayers
+
+
+def choose_players(explanation: Explanation, kind: str, samples: Windows, blocks: int) -> Players:
+    network, basis, system = explanation.network, explanation.basis, explanation.system
+    rows, width = samples.inputs.shape[1:]
+    if kind in ("inputs", "time") and not system.input_names:
+        raise InputError(
+            "The explanation has no inputs: choose coordinates, units or channels as players, "
+            "or give the inputs to explain."
+        )
+    if kind == "inputs":
+        return InputPlayers(system.input_names, torch.arange(width).expand(rows, -1))
+    if kind == "time":
+        return _time_blocks(rows - 1, blocks, width)
+    if kind == "coordinates":
+        return StatePlayers(system.names, basis.mean, basis.encoder, basis.decoder)
+    if kind not in ("units", "channels"):
+        raise InputError(
+            f"players is {kind!r}: choose 'inputs', 'time', 'coordinates', 'units' or 'channels'."
+        )
+    names = network.names if kind == "units" else getattr(network, "output_names", ())
+    if not 0 < len(names) <= MOST_PLAYERS:
+        raise InputError(
+            f"The network has {len(names)} {kind}, and a game takes 1 to {MOST_PLAYERS} players: "
+            "choose the coordinates instead."
+        )
+    if kind == "units":
+        identity = torch.eye(len(names), dtype=torch.float64)
+        return StatePlayers(names, 0 * basis.mean, identity, identity)
+    readings = _channel_slopes(explanation, samples.starts)
+    return StatePlayers(names, basis.mean, readings, readings.pinverse(FAINTEST_DIRECTION))
+
+
+def _time_blocks(horizon: int, blocks: int, width: int) -> InputPlayers:
+    if horizon < 2:
+        raise InputError("One step cannot be divided into blocks of time: pass a longer horizon.")
+    lags = np.array_split(np.arange(horizon, 0, -1), min(blocks, horizon))
+    names = tuple(f"lag {b[0]}" if len(b) == 1 else f"lags {b[0]} to {b[-1]}" for b in lags)
+    owners = [k for k, block in enumerate(lags) for _ in block] + [0]
+    return InputPlayers(names, torch.tensor(owners)[:, None].expand(-1, width))
+
+
+def _channel_slopes(explanation: Explanation, states: Tensor) -> Tensor:
+    """`(state, channel)`: the mean slope of the network's own output for a held state."""
+    network: Any = explanation.network
+    some = states[:: -(-len(states) // LINEARISED_STATES)].to(network.start)
+
+    def mean_output(shift: Tensor) -> Tensor:
+        held = (some + shift)[:, None].expand(-1, HELD_STEPS, -1)
+        return network.observe(held)[:, -1].mean(0)
+
+    return torch.autograd.functional.jacobian(mean_output, 0 * network.start).T.cpu()

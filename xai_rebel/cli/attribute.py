@@ -1,0 +1,74 @@
+"""`xai-rebel attribute`."""
+
+from enum import StrEnum
+from typing import Annotated, Any
+
+import typer
+
+from xai_rebel.cli import options
+from xai_rebel.cli.explain import Inputs, read_inputs
+from xai_rebel.cli.network_options import with_variant_options
+from xai_rebel.cli.output import progress_bar, show
+
+
+class Players(StrEnum):
+    inputs = "inputs"
+    time = "time"
+    coordinates = "coordinates"
+    units = "units"
+    channels = "channels"
+
+
+@with_variant_options
+def attribute(
+    file: Annotated[
+        str,
+        typer.Argument(help="A network as for explain, or the result.rebel that explain wrote."),
+    ],
+    inputs: Inputs = None,
+    players: Annotated[
+        Players | None, typer.Option(help="The inputs if there are any, else the coordinates.")
+    ] = None,
+    target: Annotated[str, typer.Option(help="state, output, or one output or unit.")] = "state",
+    horizon: Annotated[int, typer.Option(min=1, help="How many steps ahead the target is.")] = 1,
+    blocks: Annotated[int, typer.Option(min=1, help="Blocks, when the players are time.")] = 8,
+    samples: Annotated[int, typer.Option(min=1, help="Windows to attribute.")] = 200,
+    background: Annotated[
+        int, typer.Option(min=1, help="Windows that stand in for an absent player.")
+    ] = 10,
+    methods: Annotated[
+        str, typer.Option(help="Methods, separated by commas.")
+    ] = "equations,shap,integrated_gradients",
+    out: options.Out = None,
+    json: options.Json = False,
+    seed: options.Seed = 0,
+    **variant: Any,
+) -> None:
+    """Tell what moves a network, from its equations and by SHAP, and compare the two."""
+    with progress_bar():
+        import xai_rebel as rebel
+        from xai_rebel.attribution.attribute import checked_methods
+        from xai_rebel.files.saving import load
+
+        chosen, trials = checked_methods(options.listed(methods)), read_inputs(inputs)
+        if file.endswith(".rebel"):
+            explanation = load(file)
+        else:
+            explanation = rebel.explain(file, trials, stability=False, seed=seed, **variant)
+            trials = None  # the samples come from the part that the fit has not seen
+        result = rebel.attribute(
+            explanation,
+            trials,
+            players=players and players.value,
+            target=target,
+            horizon=horizon,
+            blocks=blocks,
+            samples=samples,
+            background=background,
+            methods=chosen,
+            seed=seed,
+        )
+    show(result, out, json)
+    if out is not None:
+        result.to_frame().to_csv(out / "attributions.csv")
+        result.terms.to_csv(out / "terms.csv")
