@@ -19,11 +19,11 @@ from xai_rebel.explanation.fidelity import Test
 from xai_rebel.explanation.latent import Subspace
 from xai_rebel.explanation.probing import FEWEST_STEPS, Experiment
 from xai_rebel.explanation.result import Explanation, Reduced
-from xai_rebel.explanation.search import Options, leading_modes
+from xai_rebel.explanation.search import MOST_MODES, Options, leading_modes
 from xai_rebel.identification.identify import identify
 from xai_rebel.networks.adapt import adapt
 
-MOST_MODES, MOST_INPUTS, MOST_UNITS, MOST_STEPS = 16, 16, 4096, 10_000
+MOST_INPUTS, MOST_UNITS, MOST_STEPS = 16, 4096, 10_000
 
 
 def explain(

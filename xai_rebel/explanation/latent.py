@@ -190,6 +190,7 @@ class Latent:
     ) -> None:
         """Only the lower triangle's blocks are filled."""
         count, rank, kept = len(runs), self.subspace.rank, group.sampled < runs.shape[1]
+        self.work += runs.size * kept.mean() / 2
         runs, roots = runs[:, group.sampled[kept]], np.sqrt(group.weights[kept])[:, None]
         table = frame[:rank].T @ runs
         table[..., 0] = group.targets[:, kept] - frame[rank] - table[..., 0]

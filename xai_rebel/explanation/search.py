@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 import torch
-from sympy import Symbol
+from sympy import Expr, Symbol
 
 from xai_rebel.core import terms as families
 from xai_rebel.core.equations import Equations
@@ -34,8 +34,9 @@ PRICE_OF_A_TERM = 0.003
 # Just above this loss errors count double: there, terms decide whether one can trust the result.
 FAITHFUL_LOSS = 0.05
 TERM_COST = 10.0
-SHARES = 2 / 3, 1 / 3
-MOST_MODES, ENCODER_MODES, MOST_RANKS = 10, 12, 4
+SHARES = 0.75, 0.25
+USUAL_MODES, MOST_MODES, ENCODER_MODES, MOST_RANKS = 10, 16, 6, 4
+LEADERS = 3
 SHORT_HORIZONS = 6, 24, 80
 LOOKAHEAD, SCAN_WIDTH, USES_OF_A_SCAN = 48, 96, 4
 MOST_POLYNOMIAL_MODES, MOST_WEIGHTS = 6, 90
@@ -75,7 +76,7 @@ def leading_modes(groups: list[Runs], modes: int | None) -> tuple[Basis, list[in
     basis = pod(torch.from_numpy(states), max(width, modes or 0), weights=torch.from_numpy(weights))
     if modes is not None:
         return basis, [modes]
-    energies = basis.energies.numpy()[:MOST_MODES]
+    energies = basis.energies.numpy()[:USUAL_MODES]
     largest = max(int((energies > 1.5 * PRICE_OF_A_TERM).sum()), 1)
     smallest = min(int((energies.cumsum() < 0.88).sum()) + 1, largest)
     ranks = np.linspace(smallest, largest, min(MOST_RANKS, largest - smallest + 1))
@@ -83,8 +84,18 @@ def leading_modes(groups: list[Runs], modes: int | None) -> tuple[Basis, list[in
 
 
 def default_terms(width: int) -> Terms:
-    degree = 4 if width <= 3 else 3 if width <= 11 else 2
-    return families.polynomials(degree) + families.tanh() + families.relu()
+    if width > 7:
+        return families.polynomials(1) + Terms((_around_the_leaders,), "leading products")
+    return families.polynomials(4 if width <= 3 else 3) + families.tanh() + families.relu()
+
+
+def _around_the_leaders(context: families.Context) -> Iterator[tuple[Expr, float]]:
+    """With many coordinates, only the strongest few and the inputs multiply the others."""
+    x, u = ([v.x for v in variables] for variables in (context.states, context.inputs))
+    yield from ((a * b, 2) for a in x[:LEADERS] + u for b in x + u)
+    yield from ((a**2 * b, 3) for a in x[:LEADERS] for b in x[:LEADERS])
+    yield from ((a**2 * b, 3) for a in u for b in x[:LEADERS])
+    yield from ((term, cost) for a in x for term, cost in ((a**3, 3), (relu(a), 2)))
 
 
 class Reduction:
@@ -136,6 +147,9 @@ class Reduction:
     @property
     def score(self) -> float:
         return self.search.score(self.search.best) + WRONG_FATE * (self.search.admits is None)
+
+    def misses(self, loss: float) -> bool:
+        return self.search.best.loss > loss or self.search.admits is None
 
     def begin(self) -> None:
         """Fits the linear modal model or, if the network keeps moving, its normal forms."""
@@ -227,7 +241,7 @@ class Reduction:
         self.problem.horizon = np.inf
         return model
 
-    def _enter(self, model: Model, horizons: tuple[int, ...], iterations: int = 12) -> Model | None:
+    def _enter(self, model: Model, horizons: tuple[int, ...], iterations: int = 25) -> Model | None:
         return self.search.fit(self._settle(model, horizons), iterations)
 
     def _allowed(self, model: Model) -> np.ndarray:
@@ -244,16 +258,14 @@ class Reduction:
         return self._promising
 
     def improve(self, budget: float) -> None:
-        end, search = self.problem.work + budget, self.search
-
-        def more() -> bool:
-            return self.problem.work < end
-
+        search = self.search
         search.prune(search.best, patience=1, iterations=4)
-        search.grow(search.best, self._allowed, more)
+        # A scan of all terms grows with the cube of the modes and, past the usual, finds little.
+        if self.subspace.rank > USUAL_MODES:
+            return
+        search.grow(search.best, self._allowed, budget, patience=3)
         search.prune(search.best, patience=2, iterations=4)
-        self.note("grown")
-        search.explore(self._allowed, more, reach=0)
+        search.explore(self._allowed, budget / 5, reach=0)
         self.note("explored")
 
     def learn_from(self, groups: list[Runs]) -> None:

@@ -13,6 +13,8 @@ from xai_rebel.explanation.fidelity import errors_per_run, predict
 from xai_rebel.explanation.latent import Subspace
 from xai_rebel.explanation.probing import Experiment, Runs
 from xai_rebel.explanation.search import (
+    FAITHFUL_LOSS,
+    MOST_MODES,
     SHARES,
     TERM_COST,
     WRONG_FATE,
@@ -22,8 +24,9 @@ from xai_rebel.explanation.search import (
 )
 
 TRAINING_RUNS, CHALLENGES, LESSONS, VALIDATION_RUNS = 32, 96, 12, 48
-# Budgets count numbers written by simulations, not seconds, so that results repeat.
 BUDGET = 4e8
+# One wild run, which may be the network's doing, must not decide between models.
+WORST_RUN = 5.0
 GOOD_ENOUGH, ROOM = 0.04, 0.03
 FINALISTS, FRONT_SIZE, SMALL_RANK = 24, 9, 2
 
@@ -40,32 +43,47 @@ def search_fronts(experiment: Experiment, modes: int | None, options: Options) -
     groups = [experiment.long("training"), experiment.restarts("training", TRAINING_RUNS)]
     challenges = experiment.restarts("training", CHALLENGES)
     basis, ranks = leading_modes(groups, modes)
-    reductions = []
-    for count, rank in enumerate(ranks):
-        report_progress("Choosing coordinates", 0.1 + 0.3 * count / len(ranks))
+    reductions: list[Reduction] = []
+
+    def begin(rank: int) -> None:
+        report_progress("Choosing coordinates", 0.1 + 0.02 * rank)
         reductions.append(Reduction(experiment, groups, challenges, Subspace(basis, rank), options))
         reductions[-1].begin()
+
+    def best() -> Reduction:
+        return min(reductions, key=lambda reduction: reduction.score)
+
+    for rank in ranks:
+        begin(rank)
     if experiment.is_driven or experiment.is_chaotic or not options.free_frame:
         for reduction in reductions:
-            best = min(reductions, key=lambda reduction: reduction.score).search
             # More modes are worth a search only while the best equations miss more than they would.
-            if best.best.loss > reduction.problem.lost + ROOM or best.admits is None:
+            if best().misses(reduction.problem.lost + ROOM):
                 reduction.regress()
+    elif modes is None:
+        # A further decaying mode costs few terms, cannot blow up, and stands in for what the
+        # nonlinearity does to a transient.
+        for rank in range(
+            ranks[-1] + 2, min(MOST_MODES, int((basis.energies > 1e-5).sum())) + 1, 2
+        ):
+            if best().misses(FAITHFUL_LOSS + ROOM):
+                begin(rank)
     report_progress("Adding and pruning terms", 0.45)
-    leader = min(reductions, key=lambda reduction: reduction.score)
+    leader = best()
     leader.improve(BUDGET / (4 if leader.search.best.loss < GOOD_ENOUGH else 1))
     report_progress("Refitting where the network disagrees", 0.7)
     misses = errors_per_run(challenges, predict(*leader.reduced(leader.search.best), challenges))
-    if misses.mean() > GOOD_ENOUGH and challenges.states.shape[1] == groups[1].states.shape[1]:
+    if (
+        misses.mean() > GOOD_ENOUGH
+        and np.median(misses) < 3 * FAITHFUL_LOSS
+        and challenges.states.shape[1] == groups[1].states.shape[1]
+    ):
         # The very worst are often starts on which the network itself is unpredictable.
         worst = np.argsort(-misses)[: 2 * LESSONS : 2]
         leader.learn_from([groups[0], groups[1] + challenges[worst]])
         leader.improve(BUDGET / 3)
     if modes is None and ranks[0] > SMALL_RANK:
-        reductions.append(
-            Reduction(experiment, groups, challenges, Subspace(basis, SMALL_RANK), options)
-        )
-        reductions[-1].begin()
+        begin(SMALL_RANK)
     smallest = min(reductions, key=lambda reduction: reduction.subspace.rank)
     smallest.search.prune(
         min(smallest.search.seen.values(), key=lambda m: m.size), patience=4, iterations=3
@@ -93,7 +111,11 @@ def choose(
             system, basis = reduction.reduced(model)
             error = float(
                 np.dot(
-                    SHARES, [errors_per_run(g, predict(system, basis, g)).mean() for g in groups]
+                    SHARES,
+                    [
+                        errors_per_run(g, predict(system, basis, g)).clip(max=WORST_RUN).mean()
+                        for g in groups
+                    ],
                 )
             )
             score = float(criterion.misfit(error)) + criterion.cost(model.support)

@@ -1,6 +1,6 @@
 """From a finished search to a Fit: re-check the finalists, and measure every model honestly."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
 
@@ -8,7 +8,7 @@ import numpy as np
 import torch
 
 from xai_rebel.core import printing, rollout
-from xai_rebel.core.distances import spread_out
+from xai_rebel.core.distances import spread_out, unexplained
 from xai_rebel.core.equations import Equations
 from xai_rebel.core.expansion import Expansion
 from xai_rebel.core.trajectories import Trajectories
@@ -22,7 +22,7 @@ from xai_rebel.identification.samples import Samples
 from xai_rebel.identification.shooting import Shooting
 from xai_rebel.identification.uncertainty import describe_terms
 
-FINALISTS = 4
+FINALISTS, RUNNERS_UP = 8, 3
 # Score that a model forfeits by blowing up far past data that stay in their range.
 BLOW_UP = 15.0
 FAR_PAST, LONGEST_RUN = 20, 20_000
@@ -83,6 +83,25 @@ class Judge:
             self.system(model), terms, training_error, held_out_error, self.is_bounded(model)
         )
 
+    def handicap(self, model: Model) -> float:
+        """Score forfeited by blowing up later, or by needing a start more exact than the data's."""
+        blows_up = self.stays_in_range and not self.is_bounded(model)
+        if not self.stage.free:
+            return BLOW_UP * blows_up
+        samples, problem = self.samples, self.stage.problem
+        noise = self.stage.weighting.precision(samples)[0] ** -1 / self.stage.weighting.anchor
+        nudges = np.zeros((2 * len(noise) + 1, len(model.nuisance)))
+        to_the_data = samples.guess[0] - model.nuisance[: len(noise)]
+        nudges[:, : len(noise)] = np.vstack([to_the_data, np.diag(noise), -np.diag(noise)])
+        first, own = samples.trials[0], problem.path(model)
+        paths = (problem.path(replace(model, nuisance=model.nuisance + nudge)) for nudge in nudges)
+        errors = [
+            unexplained(own[first] / samples.scale, path[first] / samples.scale, len(noise))
+            for path in paths
+        ]
+        misses = np.minimum(errors, 1.0) ** 0.5
+        return BLOW_UP * (blows_up + float(max(misses[0], misses[1:].mean())))
+
     def is_bounded(self, model: Model) -> bool:
         """Runs far past the first trial, with its inputs repeated."""
         samples, library, trial = self.samples, self.stage.starts.library, self.samples.trials[0]
@@ -124,11 +143,11 @@ def assess(trained: Stage, final: Stage, judge: Judge, settings: dict[str, Any],
     """`trained` saw no held-out data; `final` continued from it on all of them."""
     search = final.search
     search.prune(search.best, iterations=4)
-    finalists = search.ranked()[:FINALISTS]
-    if judge.stays_in_range:
-        finalists.sort(
-            key=lambda model: search.score(model) + BLOW_UP * (not judge.is_bounded(model))
-        )
+    close = search.score(search.best) + 2 * BLOW_UP
+    simplest = [m for m in search.ranked(final.starts.tiers()[0]) if m.size <= search.best.size]
+    leaders = {id(model): model for model in search.ranked()[:FINALISTS] + simplest[:3]}
+    finalists = [model for model in leaders.values() if search.score(model) < close]
+    finalists.sort(key=lambda model: search.score(model) + judge.handicap(model))
     winner = next(filter(judge.solvers_agree, finalists), finalists[0])
     front: list[Model] = []
     for model in sorted((search.front() | {winner.size: winner}).values(), key=lambda m: m.size):
@@ -150,7 +169,7 @@ def assess(trained: Stage, final: Stage, judge: Judge, settings: dict[str, Any],
         )
         for model in finalists
         if model is not winner
-    )
+    )[:RUNNERS_UP]
     chosen = [model.size for model in front].index(winner.size)
     return Fit(
         tuple(solutions), chosen, settings, seed, judge.held_out(winner), runners_up, judge.data

@@ -17,8 +17,8 @@ from xai_rebel.identification.weighting import Weighting
 log = logging.getLogger(__name__)
 
 LOOSE, FIRM, STIFF, RIGID = 0.3, 3.0, 15.0, 100.0
-# Budgets count numbers written by simulations, not seconds, so that results repeat.
 BUDGET = 6e7
+PLAUSIBLE = 20.0
 MOST_LOOKAHEAD, LOOKAHEAD_NUMBERS = 200, 8e6
 
 
@@ -34,15 +34,30 @@ class Stage:
         count = np.isfinite(samples.values).sum()
         self.search = Search(
             self.problem,
-            Criterion(starts.offer, count),
+            Criterion(starts.offer, count, count),
             lambda model: Criterion(starts.offer, self.problem.effective_samples(model), count),
         )
+
+        if self.free:
+            self.search.rescue = lambda model: self.enter(model, samples.guess, (FIRM, STIFF), 6)
 
     def shooting(self, stiffness: float | None, coarsest: float = 1e-4) -> Shooting:
         window = None if stiffness is None else self.samples.window
         precision, anchor = self.weighting.precision(self.samples), self.weighting.anchor
+        # Under noise, huge terms that cancel fit as well as the true ones, and are stiff.
+        noise = np.min(
+            (self.weighting.noise, np.mean((self.samples.noise / self.samples.scale) ** 2))
+        )
+        prior = (noise / self.samples.values.size) ** 0.5 / (PLAUSIBLE * self.starts.typical)
         return Shooting(
-            self.samples, self.starts.library, precision, window, stiffness or 1.0, anchor, coarsest
+            self.samples,
+            self.starts.library,
+            precision,
+            window,
+            stiffness or 1.0,
+            anchor,
+            coarsest,
+            prior,
         )
 
     @property
@@ -63,7 +78,7 @@ class Stage:
     def carry(self, source: "Stage", models: Iterable[Model]) -> None:
         """Refits another stage's models here: directly, and gently if that goes badly."""
         for model in models:
-            path = self._path_from(source, model)
+            path = self.path_from(source, model)
             direct = self.search.fit(self.problem.through(model, path), 10)
             if self.free and (direct is None or direct.loss > 3 * model.loss + EXACT):
                 self.enter(
@@ -72,26 +87,34 @@ class Stage:
 
     def refitted(self, source: "Stage", model: Model) -> Model | None:
         """Another stage's terms with coefficients fitted to these data; the search is untouched."""
-        start = self.problem.through(model, self._path_from(source, model))
+        start = self.problem.through(model, self.path_from(source, model))
         return refit(self.problem, start, NEGLIGIBLE / self.search.score.samples, 10)
 
-    def _path_from(self, source: "Stage", model: Model) -> np.ndarray:
+    def path_from(self, source: "Stage", model: Model) -> np.ndarray:
         path = self.samples.guess.copy()
         _, here, there = np.intersect1d(self.samples.rows, source.samples.rows, True, True)
         path[here] = source.problem.path(model)[there]
         return path
 
     def explore(self, budget: float, reach: int = 2) -> None:
-        end = self.problem.work + budget * max(1.0, len(self.samples.scale) / 3)
-        self.search.explore(self.lookahead, lambda: self.problem.work < end, reach)
+        """Simple terms first: from a model with exotic ones, no single move may lead back."""
+        tiers = self.starts.tiers()
+        for tier in tiers[-1:] if self.is_exact else tiers:
+            self.search.explore(
+                self.lookahead, budget / 2 * max(1.0, len(self.samples.scale) / 3), reach, tier
+            )
 
     def lookahead(self, model: Model) -> np.ndarray:
         count = min(MOST_LOOKAHEAD, int(LOOKAHEAD_NUMBERS / self.samples.values.size))
         return self.starts.shortlist(model.support, count)
 
     def leaders(self, count: int) -> list[Model]:
-        """The best models of the front, which differ in size."""
-        return sorted(self.search.front().values(), key=self.search.score)[:count]
+        """The best models of the front, those just smaller, and the best of each tier."""
+        front, size = self.search.front(), self.search.best.size
+        models = sorted(front.values(), key=self.search.score)[:count]
+        models += [front[smaller] for smaller in (size - 1, size - 2) if smaller in front]
+        models += [m for tier in self.starts.tiers() for m in self.search.ranked(tier)[:1]]
+        return list({model.support.tobytes(): model for model in models}.values())
 
     def note(self, what: str) -> None:
         if self.search.seen:
@@ -143,6 +166,11 @@ def discover(samples: Samples, starts: Starts, variant: Variant, rng: np.random.
             stage.note(f"pruned from {model.size}")
     report_progress("Adding and swapping terms", 0.55)
     stage.explore(BUDGET / 2)
+    best, end = stage.search.best, stage.problem.work + BUDGET / 6
+    for model in () if stage.is_exact else starts.transplants(best):
+        if stage.problem.work < end and model.support.tobytes() not in stage.search.seen:
+            stage.search.fit(model, 8, stage.search.score(best) + 10)
+    stage.explore(BUDGET / 4)
     stage.note("explored")
     return stage
 
@@ -153,20 +181,26 @@ def tighten(source: Stage) -> Stage:
     samples, best = source.samples, source.search.best
     weighting = Weighting.from_residuals(samples, source.problem.path(best))
     stage = Stage(samples, source.starts, weighting, None)
-    stage.carry(source, source.leaders(4))
+    stage.carry(source, source.leaders(2))
     stage.note("free")
-    if not stage.search.seen or not _is_a_sound_free_run(stage, best):
+    if not _is_a_sound_free_run(stage, source):
         stage = Stage(samples, source.starts, weighting, STIFF if weighting.is_noise else FIRM)
-        stage.carry(source, source.leaders(4))
+        stage.carry(source, source.leaders(2))
     stage.explore(BUDGET / 2 if stage.free else BUDGET / 6)
     stage.note("tightened")
     return stage
 
 
-def _is_a_sound_free_run(stage: Stage, windowed: Model) -> bool:
+def _is_a_sound_free_run(stage: Stage, windowed: Stage) -> bool:
+    """Whether a whole run follows the data, and is not so sensitive that no search could."""
+    if not stage.search.seen:
+        return False
     closest = min(stage.search.seen.values(), key=lambda model: model.loss)
+    in_windows = stage.problem.loss_along(stage.path_from(windowed, windowed.search.best))
+    standing = stage.problem.loss_along(np.nanmean(stage.samples.values, axis=0))
+    misfit = min(0.2 * standing, 1e3 * in_windows) * (not stage.weighting.is_noise)
     predictable = stage.problem.amplification(closest) * closest.loss**0.5 < 100
-    return predictable and closest.loss < 2 * windowed.loss + min(0.2, 1e3 * windowed.loss) + EXACT
+    return predictable and closest.loss < 2 * in_windows + misfit + EXACT
 
 
 def extend(source: Stage, samples: Samples) -> Stage:
@@ -174,10 +208,8 @@ def extend(source: Stage, samples: Samples) -> Stage:
     report_progress("Refitting on all the data", 0.85)
     for stiffness in (source.stiffness, STIFF if source.weighting.is_noise else FIRM, LOOSE):
         stage = Stage(samples, source.starts, source.weighting, stiffness)
-        stage.carry(source, source.leaders(4))
-        if stage.search.seen and (
-            not stage.free or _is_a_sound_free_run(stage, source.search.best)
-        ):
+        stage.carry(source, source.leaders(2))
+        if _is_a_sound_free_run(stage, source) if stage.free else stage.search.seen:
             break
     stage.enter(source.starts.empty(), samples.guess, [])
     stage.explore(BUDGET / 3, reach=1)

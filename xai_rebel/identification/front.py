@@ -9,7 +9,7 @@ from xai_rebel.core.terms import Offer
 from xai_rebel.identification.least_squares import EXACT, SOLVER_ERROR, Model, Problem, refit
 from xai_rebel.identification.moves import Moves
 
-SHAPE_COST = 3.0
+SHAPE_COST, EXOTIC_COST = 3.0, 6.0
 # A refit has converged when a step would gain less score than this.
 NEGLIGIBLE = 0.05
 RUNNER_UP = 4.0
@@ -23,13 +23,14 @@ class Criterion:
     those that are significant. A term costs more the more terms are at least as simple.
     """
 
-    def __init__(self, offer: Offer, samples: float, observations: float | None = None) -> None:
+    def __init__(self, offer: Offer, samples: float, observations: float = np.inf) -> None:
+        self._observations = observations
         self.library, self.samples, complexity = offer.library, samples, offer.complexity
-        rivals = (complexity[:, None] >= complexity).sum(1)
-        costs = np.log(samples) + 2 * np.log(np.maximum(rivals, 2)) + 0.25 * complexity
+        rivals = (np.maximum(complexity, 1)[:, None] >= complexity).sum(1)
+        costs = np.log(samples) + 2 * np.log(np.maximum(rivals, 2)) + 0.25 * complexity**2
         # Where residuals are misfit, some exotic term always fits them a little: it pays double.
-        misfit_share = 1 - samples / (observations or samples)
-        self.term_costs = costs * (1 + misfit_share * ~offer.simple)
+        misfit_share = 1 - samples / observations if np.isfinite(observations) else 0.0
+        self.term_costs = costs + ~offer.simple * (EXOTIC_COST + misfit_share * costs)
         self.shape_cost = float(np.log(samples)) + SHAPE_COST
 
     def misfit(self, loss: np.ndarray | float) -> np.ndarray:
@@ -37,7 +38,10 @@ class Criterion:
 
     def cost(self, support: np.ndarray) -> float:
         shapes = np.count_nonzero(support.any(0) @ self.library.uses_shape)
-        return float(support.sum(0) @ self.term_costs + shapes * self.shape_cost)
+        # AICc's correction, which matters only for very short records.
+        unknowns = np.count_nonzero(support) + shapes + len(support)
+        crowding = 2 * unknowns * (unknowns + 1) / max(self._observations - unknowns - 1, 1)
+        return float(support.sum(0) @ self.term_costs + shapes * self.shape_cost + crowding)
 
     def __call__(self, model: Model) -> float:
         return float(self.misfit(model.loss)) + self.cost(model.support)
@@ -57,7 +61,8 @@ class Search:
     """Remembers every support that it has fitted on one Problem.
 
     `rescore` gives a new criterion whenever a model fits more closely than any before. Models
-    that `admits` turns down count as failed fits.
+    that `admits` turns down count as failed fits. A promising move whose fit goes astray gets
+    a second chance from `rescue`.
     """
 
     def __init__(
@@ -72,14 +77,18 @@ class Search:
         self.seen: dict[bytes, Model] = {}
         self._tried: set[bytes] = set()
         self._scores: dict[bytes, float] = {}
+        self._expanded: dict[bytes, dict[bytes, float]] = {}
         self._lowest = np.inf
+        self.rescue: Callable[[Model], Model | None] | None = None
 
-    def ranked(self) -> list[Model]:
-        return [self.seen[key] for key in sorted(self._scores, key=self._scores.__getitem__)]
+    def ranked(self, within: np.ndarray | None = None) -> list[Model]:
+        """Best first; with a mask of terms, only the models that use no others."""
+        models = (self.seen[key] for key in sorted(self._scores, key=self._scores.__getitem__))
+        return [m for m in models if within is None or not m.support[:, ~within].any()]
 
-    def front(self) -> dict[int, Model]:
+    def front(self, within: np.ndarray | None = None) -> dict[int, Model]:
         """The best model of each size, smallest first."""
-        return dict(sorted({model.size: model for model in reversed(self.ranked())}.items()))
+        return dict(sorted({model.size: model for model in reversed(self.ranked(within))}.items()))
 
     @property
     def best(self) -> Model:
@@ -171,12 +180,13 @@ class Search:
         self,
         model: Model,
         allowed: Callable[[Model], np.ndarray],
-        more: Callable[[], bool],
+        budget: float,
         patience: int = 2,
     ) -> None:
         """Adds terms one at a time, until `patience` additions in a row have not paid."""
         lowest, misses = model, 0
-        while misses < patience and more():
+        end = self.problem.work + budget
+        while misses < patience and self.problem.work < end:
             if (moves := self.moves(model, allowed(model))) is None:
                 return
             adds = np.argsort(self.score.of_moves(moves)[-1, :-1])[:3]
@@ -187,12 +197,17 @@ class Search:
             lowest, misses = (model, 0) if paid else (lowest, misses + 1)
 
     def explore(
-        self, allowed: Callable[[Model], np.ndarray], more: Callable[[], bool], reach: int = 2
+        self,
+        allowed: Callable[[Model], np.ndarray],
+        budget: float,
+        reach: int = 2,
+        within: np.ndarray | None = None,
     ) -> None:
         """Tries the promising neighbours of the front within `reach` sizes of its best model."""
-        expanded: dict[bytes, float] = {}
-        while more() and self.seen:
-            ranked, front = self.ranked(), self.front()
+        expanded = self._expanded.setdefault(b"" if within is None else within.tobytes(), {})
+        end = self.problem.work + budget
+        while self.problem.work < end and (ranked := self.ranked(within)):
+            front = self.front(within)
             near = 0 if ranked[0].loss < EXACT else reach
             waiting = (
                 model
@@ -204,26 +219,33 @@ class Search:
             if (model := next(waiting, None)) is None:
                 return
             expanded[model.support.tobytes()] = model.loss
-            if (moves := self.moves(model, allowed(model))) is not None:
-                self._try_neighbours(moves)
+            options = allowed(model) if within is None else allowed(model) & within
+            if (moves := self.moves(model, options)) is not None:
+                self._try_neighbours(moves, within)
 
-    def _try_neighbours(self, moves: Moves) -> None:
+    def _try_neighbours(self, moves: Moves, within: np.ndarray | None) -> None:
         scores, size = self.score.of_moves(moves), moves.model.size
         cells = np.arange(scores.size).reshape(scores.shape)
-        kinds = (
-            (cells[:-1, -1], size - 1, 2),
-            (cells[:-1, :-1], size, 3),
-            (cells[-1, :-1], size + 1, 2),
+        swaps, costs = cells[:-1, :-1], scores - self.score.misfit(moves.losses)
+        # Simpler rivals of the best model are worth knowing even if they fit somewhat worse.
+        simpler = (
+            swaps[costs[:-1, :-1] < costs[-1, -1] - 1] if moves.model is self.best else swaps[:0]
         )
-        for own, new_size, tries in kinds:
+        kinds = (
+            (cells[:-1, -1], size - 1, 2, RUNNER_UP),
+            (swaps, size, 3, RUNNER_UP),
+            (simpler, size, 1, 4 * RUNNER_UP),
+            (cells[-1, :-1], size + 1, 2, RUNNER_UP),
+        )
+        for own, new_size, tries, slack in kinds:
             for cell in own.ravel()[np.argsort(scores.flat[own.ravel()])][: 2 * tries]:
                 start, rival = (
                     moves.apply(*divmod(cell, scores.shape[1])),
-                    self.front().get(new_size),
+                    self.front(within).get(new_size),
                 )
                 if start.support.tobytes() in self._tried:
                     continue
-                to_beat = np.inf if rival is None else self.score(rival) + RUNNER_UP
+                to_beat = np.inf if rival is None else self.score(rival) + slack
                 # A new shape constant may gain far more than its first value promises.
                 reshaped = (
                     len(self.library.columns(start.support)) - new_size
@@ -241,4 +263,12 @@ class Search:
         plain = origin.parameters.copy()
         plain[: start.support.size] *= start.support.ravel()
         fallback = replace(origin, parameters=plain, support=start.support)
-        return self.fit(start, iterations, to_beat, fallback)
+        model = self.fit(start, iterations, to_beat, fallback)
+        went_astray = model is None or model.loss > 3 * start.loss + SOLVER_ERROR
+        if (
+            self.rescue
+            and went_astray
+            and self.score(start) < self.score(self.best) + 4 * RUNNER_UP
+        ):
+            return self.rescue(start) or model
+        return model

@@ -15,14 +15,14 @@ from xai_rebel.core.threads import single_threaded_blas
 from xai_rebel.core.trajectories import Trajectories, as_trajectories
 from xai_rebel.identification import engine, holdout
 from xai_rebel.identification.assessment import Judge, assess
+from xai_rebel.identification.engine import Stage
 from xai_rebel.identification.fit import Fit
 from xai_rebel.identification.published import fit_as_published, published_terms
 from xai_rebel.identification.samples import Samples
 from xai_rebel.identification.starts import Starts, weak_forms
 from xai_rebel.identification.thresholds import Variant
 
-# Time enters a lone variable's equation only if it cuts a real misfit by this factor.
-REAL_MISFIT, TIME_MUST_GAIN = 1e-5, 10.0
+REAL_MISFIT, DECISIVE = 1e-5, 12.0
 
 
 def identify(
@@ -72,16 +72,13 @@ def identify(
             return fit_as_published(
                 samples, data, offer, terms is None, variant, settings, seed
             ).capped(max_terms)
-        trained, stretches = _train(samples, offer, variant, seed)
-        if terms is None and width == 1 and kind == "flow" and _misfits(trained):
-            # One autonomous equation can neither start from rest nor turn around, as a thrown
-            # ball does.
-            timed = families.polynomials(2) + families.time(2)
-            rival = _train(samples, _offer(timed, data, samples), variant, seed)[0]
-            best, other = trained.search.best, rival.search.best
-            if other.loss * TIME_MUST_GAIN < best.loss and other.size <= best.size:
-                trained, settings = rival, settings | {"terms": repr(timed)}
-        final = engine.extend(trained, samples)
+        training, stretches = holdout.split(samples)
+        trained, final = _search(training, samples, offer, variant, seed)
+        if terms is None and width == 1 and kind == "flow" and _is_strained(final):
+            timed = families.polynomials(1) + families.time(1)
+            rivals = _search(training, samples, _offer(timed, data, samples), variant, seed)
+            if _needs_time(final, rivals[1]):
+                (trained, final), settings = rivals, settings | {"terms": repr(timed)}
         report_progress("Measuring on held-out data", 0.95)
         fit = assess(trained, final, Judge.of(final, data, stretches), settings, seed)
     return fit.capped(max_terms)
@@ -92,16 +89,33 @@ def _offer(terms: Terms, data: Trajectories, samples: Samples) -> Offer:
     return terms.offer(data.names, data.input_names, values, float(np.ptp(samples.times)))
 
 
-def _train(
-    samples: Samples, offer: Offer, variant: Variant, seed: int
-) -> tuple[engine.Stage, list[slice]]:
+def _search(
+    training: Samples, samples: Samples, offer: Offer, variant: Variant, seed: int
+) -> tuple[Stage, Stage]:
+    """The search on the training samples, and its continuation on all."""
     report_progress("Regression", 0.0)
-    training, stretches = holdout.split(samples)
     training = holdout.thinned(training)
     starts = Starts(offer, weak_forms(training))
-    windowed = engine.discover(training, starts, variant, np.random.default_rng(seed))
-    return engine.tighten(windowed), stretches
+    trained = engine.tighten(
+        engine.discover(training, starts, variant, np.random.default_rng(seed))
+    )
+    return trained, engine.extend(trained, samples)
 
 
-def _misfits(stage: engine.Stage) -> bool:
-    return stage.search.best.loss > REAL_MISFIT and not stage.weighting.is_noise
+def _is_strained(stage: Stage) -> bool:
+    best = stage.search.best
+    is_involved = best.size > 3 or best.support[:, ~stage.starts.offer.simple].any()
+    return best.loss > REAL_MISFIT and bool(is_involved)
+
+
+def _needs_time(autonomous: Stage, timed: Stage) -> bool:
+    """One autonomous equation can neither start from rest nor turn around, as a ball does."""
+    paths = [stage.problem.path(stage.search.best) for stage in (autonomous, timed)]
+    speeds = np.diff(paths[1][timed.samples.trials[0], 0])
+    turns = speeds.min() * speeds.max() < 0 or abs(speeds[0]) < 2 * abs(speeds[-1]) / len(speeds)
+    ours, theirs = (
+        autonomous.search.score.misfit(autonomous.problem.loss_along(path))
+        + stage.search.score.cost(stage.search.best.support)
+        for path, stage in zip(paths, (autonomous, timed), strict=True)
+    )
+    return bool(turns and theirs < ours - DECISIVE)

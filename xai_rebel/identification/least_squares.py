@@ -37,6 +37,7 @@ class Problem(Protocol):
 
     library: Library
     first_damping: float
+    work: float  # grows with every simulation; budgets count it, not seconds, so results repeat
 
     def linearise(
         self, parameters: np.ndarray, columns: np.ndarray, nuisance: np.ndarray, expected: float

@@ -142,6 +142,9 @@ class Regression:
         """Least-squares weights `(term,)` on a support."""
         return self._standardised(equation, support) * self._target_norms[equation] / self._norms
 
+    def typical_weights(self) -> np.ndarray:
+        return self._target_norms[:, None] / self._norms
+
     def misfit(self, equation: int, support: np.ndarray) -> float:
         """The share of the equation's target that the support leaves unexplained."""
         fitted = self._design @ self._standardised(equation, support)

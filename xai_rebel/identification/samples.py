@@ -16,7 +16,8 @@ MIN_SAMPLES = 12
 MAX_SAMPLES = 2_000_000
 MAX_VARIABLES = 32
 ESCAPE_IN_SCALES = 100.0
-STEPS_PER_SAMPLE = 40.0
+# Solver steps that a candidate may take per sample, on coarse data and on resolved data.
+STEP_BUDGETS = 60.0, 12.0
 NOISE_ORDER = 6
 
 
@@ -82,7 +83,7 @@ class Samples:
         )
 
     def limits(self, tolerance: float) -> Limits:
-        return Limits(tolerance * self.scale, self._radius, STEPS_PER_SAMPLE)
+        return Limits(tolerance * self.scale, self._radius, STEP_BUDGETS[self.is_resolved])
 
     @cached_property
     def _radius(self) -> np.ndarray:
@@ -131,7 +132,7 @@ class Samples:
         """Samples in which the fastest variable moves by about one standard deviation."""
         jumps, longest = np.diff(self.filled(self.smoothed), axis=0), np.diff(self.bounds).max()
         speed = np.sqrt(np.mean(np.delete(jumps, self.bounds[1:-1] - 1, axis=0) ** 2, axis=0))
-        rough = (self.noise / self.scale).max() > 0.6
+        rough = (self.noise / self.scale).min() > 0.6
         return (
             1
             if rough

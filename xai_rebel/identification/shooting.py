@@ -24,6 +24,7 @@ class Shooting:
 
     `precision` is `(sample, state)`, one over each sample's standard deviation, and `anchor`
     multiplies it at the start of a trial. `window` counts intervals; None takes whole trials.
+    `prior` times a parameter is one more residual.
     """
 
     first_damping = 1e-7
@@ -37,9 +38,11 @@ class Shooting:
         stiffness: float = 1.0,
         anchor: np.ndarray | float = 1.0,
         coarsest: float = 1e-4,
+        prior: np.ndarray | None = None,
     ) -> None:
         self.samples, self.library, self.coarsest = samples, library, coarsest
         self.window, self.work = window, 0.0
+        self._prior = np.zeros(len(library.blank())) if prior is None else prior
         starts = [np.arange(t.start, t.stop - 1, window or t.stop) for t in samples.trials]
         self.firsts = np.concatenate(starts)
         self._joined = np.concatenate([np.arange(len(own), 0, -1) > 1 for own in starts])
@@ -92,7 +95,11 @@ class Shooting:
         )
         self.work += len(runs) * size * (12 + size + len(columns)) + 20_000
         self._targets[self._joints] = nuisance.reshape(-1, size)[1:][self._joined[:-1]]
-        table = np.empty((len(runs) * size, 1 + len(columns)))
+        own, prior = np.flatnonzero(parameters[columns]), self._prior[columns]
+        table = np.empty((len(runs) * size + len(own) + 1, 1 + len(columns)))
+        table[-len(own) - 1 :] = 0.0
+        table[-len(own) - 1 : -1, 0] = -(prior * parameters[columns])[own]
+        table[-len(own) - 1 + np.arange(len(own)), 1 + own] = prior[own]
         band, right = np.zeros((len(nuisance), 2 * size)), np.zeros((len(nuisance), table.shape[1]))
         _accumulate(
             runs, self._targets, self._weights, self._spans, self._joined, table, band, right
@@ -114,6 +121,9 @@ class Shooting:
         runs = self._run(model.parameters, columns, model.nuisance, model.loss, "none")
         return np.delete(runs[..., 0], self._joints, axis=0)
 
+    def loss_along(self, path: np.ndarray) -> float:
+        return float(np.nansum(((self.samples.values - path) * self.precision) ** 2))
+
     def through(self, model: Model, path: np.ndarray) -> Model:
         """The model, with this problem's windows starting on `path`."""
         return replace(model, nuisance=path[self.firsts].ravel())
@@ -129,10 +139,11 @@ class Shooting:
     def effective_samples(self, model: Model) -> float:
         """How many independent observations the model's residuals amount to."""
         residuals = (self.samples.values - self.path(model)) * self.precision
-        count, fewest = np.isfinite(residuals).sum(), FEWEST_PER_VARIABLE * residuals.shape[1]
+        count = np.isfinite(residuals).sum()
+        fewest = min(FEWEST_PER_VARIABLE * residuals.shape[1], count / 3)
         if model.loss < SOLVER_ERROR:
-            return float(min(count, fewest))
-        memory = max(persistence(residuals) - 1 / count**0.5, 0.0)
+            return float(min(count, FEWEST_PER_VARIABLE * residuals.shape[1]))
+        memory = max(persistence(residuals), 0.0)
         return float(min(max(count * (1 - memory) / (1 + memory), fewest), count))
 
 

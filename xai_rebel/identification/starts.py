@@ -1,6 +1,8 @@
 """First guesses from regression, for the simulation to judge and improve."""
 
 from collections.abc import Iterator
+from dataclasses import replace
+from functools import cached_property
 
 import numpy as np
 
@@ -39,7 +41,14 @@ class Starts:
             Regression(form.design(self.library, self.blank, everything), form.targets)
             for form in forms
         ]
+        self._subsets: dict[tuple[int, bytes], tuple[np.ndarray, Regression]] = {}
         self._equations = range(len(self.library.names))
+
+    @cached_property
+    def typical(self) -> np.ndarray:
+        """Per parameter, the weight at which a term alone is as large as its whole equation."""
+        shapes = np.full(len(self.library.shapes), np.inf)
+        return np.append(self.regressions[0].typical_weights(), shapes)
 
     def simple_terms(self, degree: int) -> np.ndarray:
         """Monomials up to a degree, and the user's own terms."""
@@ -72,9 +81,18 @@ class Starts:
                 supports = np.array([np.zeros_like(allowed), *found])
                 misfits = np.log([regression.misfit(i, support) + 1e-16 for support in supports])
                 options.append((supports, misfits))
+                self._subsets |= {(i, own.tobytes()): (own, regression) for own in supports[1:]}
             for rows in INDEPENDENT_ROWS:
                 support = [own[np.argmin(rows * misfits + own @ costs)] for own, misfits in options]
                 yield self.model(np.array(support), regression)
+
+    def transplants(self, model: Model) -> Iterator[Model]:
+        """The model with one equation replaced by a best subset that is shorter, or as short."""
+        for (i, _), (own, regression) in self._subsets.items():
+            if 0 <= model.support[i].sum() - own.sum() <= 2:
+                parameters, support = model.parameters.copy(), model.support.copy()
+                self.library.weights(parameters)[i], support[i] = regression.solve(i, own), own
+                yield replace(model, parameters=parameters, support=support)
 
     def dense(self) -> Iterator[Model]:
         """Every simple term at once, for data on which regression picks the wrong ones."""
