@@ -1,0 +1,27 @@
+"""A task that does what its file says, so that failures can be tested without loading torch."""
+
+import json
+import os
+import signal
+from pathlib import Path
+
+from xai_rebel.core.errors import InputError
+
+
+def perform(file, folder, reports, **settings):
+    script = json.loads(file.read_text())
+    if "bad" in script:
+        raise InputError(script["bad"])
+    if "die" in script and not Path(script["die"]).exists():
+        if script.get("once"):
+            Path(script["die"]).touch()
+        os.kill(os.getpid(), signal.SIGKILL)
+    if "hang" in script:
+        Path(script["hang"]).write_text(str(os.getpid()))
+        while True:
+            pass
+    (folder / "result.json").write_text(json.dumps([script, str(settings)]))
+    if reports:
+        (folder / "report.html").write_text(file.name)
+    threads = int(os.environ["OMP_NUM_THREADS"])
+    return {"network_verdict": "chaos", "threads": threads} | script

@@ -1,0 +1,202 @@
+import csv
+import errno
+import json
+import os
+import signal
+import subprocess
+import sys
+import time
+from concurrent.futures import Future
+from pathlib import Path
+
+import pandas as pd
+import psutil
+import pytest
+import torch
+import typer
+from typer.testing import CliRunner
+
+from xai_rebel import InputError
+from xai_rebel.batch import cohort, store, workers
+from xai_rebel.batch.cohort import explain_all
+from xai_rebel.batch.scheduling import Backend
+from xai_rebel.cli.batch import batch
+from xai_rebel.core.progress import watch_progress
+
+
+def summary(out):
+    with (out / "summary.csv").open(newline="") as file:
+        return {row["file"]: row for row in csv.DictReader(file)}
+
+
+def statuses(out):
+    return [row["status"] for row in summary(out).values()]
+
+
+def test_each_failure_is_a_row_and_the_rest_go_on(scripted, out, tmp_path):
+    folder = scripted(
+        a={"bad": "It is truncated: save it again."},
+        b={"die": str(tmp_path / "never")},
+        c={"die": str(tmp_path / "died"), "once": True},
+        d={"hang": str(tmp_path / "pid")},
+        e={"terms": 3},
+    )
+    (folder / "f.json").write_text("{")
+    (folder / "g.json").symlink_to(tmp_path / "gone")
+    shares = []
+    with watch_progress(lambda _, share: shares.append(share)):
+        result = explain_all(folder, out, workers=2, time_limit=1)
+    causes = ["truncated", "died twice", "", "over 1 s", "", "JSONDecodeError", "Cannot read"]
+    for row, cause in zip(summary(out).values(), causes, strict=True):
+        assert row["status"] == ("failed" if cause else "ok")
+        assert cause in row["reason"]
+        assert bool(row["page"]) == (not cause)
+    assert summary(out)["e.json"]["terms"] == "3"
+    assert not psutil.pid_exists(int((tmp_path / "pid").read_text()))
+    assert shares == [k / 7 for k in range(8)]
+    assert "Explained 2 of 7" in str(result)
+
+
+def test_a_rerun_redoes_only_what_changed(scripted, out, monkeypatch):
+    def reused(**settings):
+        return explain_all(folder, out, workers=1, **settings).reused
+
+    folder = scripted(a={}, b={}, c={}, d={})
+    assert reused() == 0
+    first = (out / "summary.csv").read_bytes()
+    os.utime(folder / "a.json", (0, 0))
+    assert reused(time_limit=99, modes=None) == 4
+    assert (out / "summary.csv").read_bytes() == first
+    scripted(b={"terms": 2})
+    (out / "networks/c.json/result.json").write_text("[")
+    (out / "networks/d.json" / store.RECORD).write_text('{"key')
+    assert reused() == 1
+    assert json.loads((out / "networks/c.json/result.json").read_text())[0] == {}
+    assert reused(seed=1, reports=False) == 0
+    assert not (out / "networks/a.json/report.html").exists()
+    for module in (cohort, workers):
+        monkeypatch.setattr(module, "VERSION", "next")
+    assert reused(seed=1, reports=False) == 0
+
+
+def test_inputs_count_by_their_values():
+    def key(inputs):
+        return store.key_of(workers.Job("", "", b"", {"inputs": [inputs]}, 1, ""))
+
+    inputs = torch.zeros(2000, 2)
+    changed = inputs.index_fill(0, torch.tensor([1000]), 1e-9)
+    assert key(inputs) == key(inputs.clone()) != key(changed)
+
+
+def test_a_full_disk_stops_the_batch_and_loses_nothing(scripted, out, monkeypatch):
+    folder, writes = scripted(a={}, b={}, c={}), iter(range(5))
+
+    def fsync(_):
+        if next(writes, None) is None:
+            raise OSError(errno.ENOSPC, "No space left on device")
+
+    with monkeypatch.context() as patch:
+        patch.setattr(os, "fsync", fsync)
+        with pytest.raises(OSError, match="No space"):
+            explain_all(folder, out, workers=1)
+    assert len(list(out.rglob("report.html"))) == 2
+    assert not list(out.rglob("*.partial"))
+    assert explain_all(folder, out, workers=1).reused == 1
+    assert statuses(out) == ["ok"] * 3
+
+
+def test_ctrl_c_keeps_what_is_finished_and_leaves_no_process(scripted, out, tmp_path):
+    pid = tmp_path / "pid"
+    folder = scripted(a={}, b={"hang": str(pid)}, c={})
+    program = (
+        "import signal, typer; from xai_rebel.batch import cohort; from xai_rebel.cli import batch;"
+        "signal.signal(signal.SIGINT, signal.default_int_handler);"
+        f"cohort.TASK = {cohort.TASK!r}; typer.run(batch.batch)"
+    )
+    with subprocess.Popen(
+        [sys.executable, "-c", program, folder, "--out", out, "--workers", "1"],
+        cwd=Path(__file__).parent,
+        stderr=subprocess.PIPE,
+        start_new_session=True,
+    ) as command:
+        while command.poll() is None and not (pid.exists() and any(out.rglob(store.RECORD))):
+            time.sleep(0.05)
+        time.sleep(0.3)
+        os.killpg(command.pid, signal.SIGINT)
+        assert command.communicate()[1] == b""
+    assert command.returncode == 130
+    assert statuses(out) == ["ok", "failed", "failed"]
+    assert not psutil.pid_exists(int(pid.read_text()))
+    assert explain_all(scripted(b={}), out, workers=1).reused == 1
+
+
+def test_only_a_few_files_are_in_memory_at_once():
+    def submit(job):
+        future = Future()
+        future.set_result(job)
+        return future
+
+    jobs = iter([(k, k) for k in range(100)])
+    outcomes = Backend(submit, lambda: 4).outcomes(jobs)
+    next(outcomes)
+    assert len(list(jobs)) == 96
+
+
+def test_workers_have_one_thread_and_their_number_does_not_matter(scripted, tmp_path, monkeypatch):
+    monkeypatch.setenv("OMP_NUM_THREADS", "8")
+    folder = scripted(**{f"n{k}": {"terms": k} for k in range(9)})
+    one, three = (explain_all(folder, tmp_path / str(n), workers=n).summary for n in (1, 3))
+    pd.testing.assert_frame_equal(one, three)
+    assert set(one["threads"]) == {1}
+
+
+def test_subfolders_count_but_results_and_hidden_files_do_not(scripted):
+    folder = scripted(**{"one/a": {}, "two/a": {}, ".cache/a": {}})
+    (folder / "notes.txt").touch()
+    for out in (folder / "out", folder / "out", folder):
+        assert list(explain_all(folder, out).summary["file"]) == ["one/a.json", "two/a.json"]
+    assert list(explain_all(folder, folder, pattern="two/*").summary["file"]) == ["two/a.json"]
+
+
+def test_names_stay_text_in_a_spreadsheet_and_on_the_page(scripted, out):
+    names = ["+1", "-2", '=HYPERLINK("x"),<script>', "@a", "é\rb"]
+    folder = scripted(**{name: {"exponent": -0.5} for name in names})
+    explain_all(folder, out, labels=pd.DataFrame({"file": names, "group": "=1+1"}))
+    assert list(summary(out)) == [f"'{name}.json" for name in names[:4]] + ["é\rb.json"]
+    assert {(row["group"], row["exponent"]) for row in summary(out).values()} == {("'=1+1", "-0.5")}
+    assert "<script>.json" not in (out / "index.html").read_text()
+
+
+@pytest.mark.parametrize(
+    ("options", "cause"),
+    [
+        ({"workers": 0}, "one or more"),
+        ({"workers": 2, "scheduler": object()}, "either"),
+        ({"time_limit": float("nan")}, "time limit"),
+        ({"pattern": "*.pt"}, "holds no file"),
+        ({"pattern": "../*"}, "leaves the folder"),
+        ({"folder": "nowhere"}, "no folder"),
+    ],
+)
+def test_bad_options_are_refused_before_anything_is_written(scripted, out, options, cause):
+    with pytest.raises(InputError, match=cause):
+        explain_all(**{"folder": scripted(a={}), "out": out} | options)
+    assert not out.exists()
+
+
+def test_a_strangers_summary_is_not_replaced(scripted, tmp_path):
+    (tmp_path / "summary.csv").write_text("mine")
+    with pytest.raises(InputError, match="not from a batch"):
+        explain_all(scripted(a={}), tmp_path)
+    assert (tmp_path / "summary.csv").read_text() == "mine"
+
+
+def test_the_command_resumes_a_run_from_python_and_shows_failure(scripted, out):
+    app, folder = typer.Typer(), scripted(a={})
+    app.command()(batch)
+    explain_all(folder, out)
+    done = CliRunner().invoke(app, [str(folder), "--out", str(out), "--json"])
+    assert (done.exit_code, json.loads(done.stdout)["reused"]) == (0, 1)
+    done = CliRunner().invoke(app, [str(scripted(b={"bad": "Broken."})), "--out", str(out)])
+    assert done.exit_code == 1
+    assert "Failed: b.json: Broken." in done.stdout

@@ -1,0 +1,1 @@
+"""Explaining a folder of networks, on all cores or on a cluster."""

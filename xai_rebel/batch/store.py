@@ -1,0 +1,59 @@
+"""Finished results on disk. A result counts only if its record vouches for every file."""
+
+import json
+from hashlib import sha256
+from pathlib import Path
+from typing import Any
+
+import cloudpickle
+
+from xai_rebel.batch.workers import Job, Outcome
+from xai_rebel.files.atomic import write_atomically
+
+RECORD = "finished.json"
+
+
+def key_of(job: Job) -> dict[str, str]:
+    """What a result depends on."""
+    settings = json.dumps(job.settings, sort_keys=True, default=_as_data)
+    return {
+        "content": _digest(job.content),
+        "settings": _digest(settings.encode()),
+        "version": job.version,
+    }
+
+
+def keep(folder: Path, key: dict[str, str], outcome: Outcome) -> None:
+    """Writes the record last."""
+    for name in _record(folder).get("files", {}).keys() - outcome.files.keys():
+        (folder / Path(name).name).unlink(missing_ok=True)
+    for name, content in outcome.files.items():
+        write_atomically(folder / name, content)
+    digests = {name: _digest(content) for name, content in outcome.files.items()}
+    record = {"key": key, "files": digests, "row": outcome.row}
+    write_atomically(folder / RECORD, json.dumps(record, indent=1))
+
+
+def finished_row(folder: Path, key: dict[str, str]) -> dict[str, Any] | None:
+    record = _record(folder)
+    is_whole = record.get("key") == key and all(
+        (folder / name).is_file() and _digest((folder / name).read_bytes()) == digest
+        for name, digest in record["files"].items()
+    )
+    return record["row"] if is_whole else None
+
+
+def _record(folder: Path) -> dict[str, Any]:
+    try:
+        return dict(json.loads((folder / RECORD).read_bytes()))
+    except (FileNotFoundError, ValueError, TypeError):
+        return {}
+
+
+def _digest(content: bytes) -> str:
+    return sha256(content).hexdigest()
+
+
+def _as_data(value: Any) -> Any:
+    """A tensor's pickle holds its address, and a repr may leave things out."""
+    return value.tolist() if hasattr(value, "tolist") else _digest(cloudpickle.dumps(value))

@@ -1,0 +1,39 @@
+"""The work for one network. Only worker processes import this module, and with it torch."""
+
+import json
+from pathlib import Path
+from typing import Any
+
+from xai_rebel.core.plain import plain
+from xai_rebel.explanation.explain import explain
+from xai_rebel.files.atomic import write_atomically
+from xai_rebel.files.saving import save
+from xai_rebel.report.page import write_report
+
+
+def explain_file(file: Path, folder: Path, reports: bool, **settings: Any) -> dict[str, Any]:
+    """Writes the network's result into the folder, and returns its row of the summary."""
+    result = explain(file, **settings)
+    write_atomically(folder / "result.json", json.dumps(result.to_dict(), allow_nan=False) + "\n")
+    save(result, folder / "result.rebel")
+    if reports:
+        write_report(result, folder, title=file.name)
+    network, equations, stability = result.network_fate, result.model.fate, result.network_stability
+    return plain(
+        {
+            "network_verdict": network.verdict,
+            "equations_verdict": equations.verdict,
+            "exponent": network.exponent,
+            "equations_exponent": equations.exponent,
+            "period": network.period,
+            "equations_period": equations.period,
+            "fixed_points": stability and len(stability.fixed_points),
+            "attractors": stability and len(stability.attractors),
+            "kaplan_yorke": stability and stability.kaplan_yorke,
+            "modes": len(result.system.names),
+            "terms": result.size,
+            "r2": 1 - result.fidelity.error,
+            "long_run_r2": 1 - result.fidelity.long_run_error,
+            "trust": result.trust,
+        }
+    )

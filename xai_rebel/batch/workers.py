@@ -1,0 +1,141 @@
+"""Runs each job in a process of its own, so that a crash or a hang costs only that job."""
+
+import faulthandler
+import multiprocessing
+import pkgutil
+import signal
+import time
+from dataclasses import dataclass, field
+from importlib.metadata import version
+from pathlib import Path
+from tempfile import TemporaryDirectory
+from threading import Lock
+from typing import Any
+
+from loky import BrokenProcessPool, ProcessPoolExecutor
+
+from xai_rebel.core.errors import InputError
+
+VERSION = version("xai-rebel")
+# One thread each: no oversubscription, and the same rounding however many workers there are.
+ONE_THREAD = dict.fromkeys(
+    ("VECLIB_MAXIMUM_THREADS", *(f"{x}_NUM_THREADS" for x in ("OMP", "MKL", "OPENBLAS", "NUMBA"))),
+    "1",
+)
+IDLE_SECONDS = 60
+
+
+@dataclass(frozen=True)
+class Job:
+    """It carries the file's content, so workers need not share a file system with the caller."""
+
+    task: str  # "module:function", called with the file, a folder to write into and the settings
+    name: str
+    content: bytes = field(repr=False)
+    settings: dict[str, Any]
+    time_limit: float
+    version: str
+
+
+@dataclass(frozen=True)
+class Outcome:
+    row: dict[str, Any]
+    files: dict[str, bytes] = field(default_factory=dict, repr=False)
+    seconds: float = 0.0
+
+
+def failure(reason: str) -> Outcome:
+    return Outcome({"status": "failed", "reason": " ".join(reason.split())})
+
+
+class Workers:
+    """Starts a process for each thread that calls `run`, and keeps it for the next job.
+
+    They are separate pools of one, since a pool that loses a process fails all of its jobs.
+    """
+
+    def __init__(self) -> None:
+        self._idle: list[ProcessPoolExecutor] = []
+        self._busy: set[ProcessPoolExecutor] = set()
+        self._lock, self._closed = Lock(), False
+
+    def run(self, job: Job) -> Outcome:
+        if job.version != VERSION:
+            return failure(f"A worker has xai_rebel {VERSION}: install {job.version} there.")
+        for _ in range(2):
+            with TemporaryDirectory(prefix="xai-rebel-") as scratch:
+                file, folder, alarm = (Path(scratch, part) for part in ("in", "out", "alarm"))
+                file.mkdir()
+                folder.mkdir()
+                (file / job.name).write_bytes(job.content)
+                try:
+                    done = self._call(
+                        job.task, file / job.name, folder, job.settings, job.time_limit, alarm
+                    )
+                except BrokenProcessPool:
+                    if alarm.exists() and alarm.stat().st_size:
+                        return failure(f"It took over {job.time_limit:g} s: raise the time limit.")
+                    continue
+                files = {path.name: path.read_bytes() for path in sorted(folder.iterdir())}
+                return Outcome(done.row, files, done.seconds)
+        return failure("Its process died twice, perhaps for lack of memory: use fewer workers.")
+
+    def close(self) -> None:
+        with self._lock:
+            self._closed = True
+            for pool in (*self._idle, *self._busy):
+                pool.shutdown(kill_workers=True)
+
+    def _call(self, *arguments: Any) -> Outcome:
+        with self._lock:
+            if self._closed:
+                raise BrokenProcessPool
+            pool = self._idle.pop() if self._idle else _pool_of_one()
+            future = pool.submit(_perform, *arguments)
+            self._busy.add(pool)
+        try:
+            outcome = future.result()
+        finally:
+            with self._lock:
+                self._busy.remove(pool)
+        self._idle.append(pool)
+        return outcome
+
+
+_on_cluster = Workers()
+
+
+def run_on_cluster(job: Job) -> Outcome:
+    # Dask's nanny marks its workers as daemons, which may not start processes. Ours end by
+    # themselves, when idle or out of time.
+    multiprocessing.current_process().daemon = False
+    return _on_cluster.run(job)
+
+
+def _pool_of_one() -> ProcessPoolExecutor:
+    """Its process leaves Ctrl-C to the caller."""
+    return ProcessPoolExecutor(
+        1,
+        timeout=IDLE_SECONDS,
+        env=ONE_THREAD,
+        initializer=signal.signal,
+        initargs=(signal.SIGINT, signal.SIG_IGN),
+    )
+
+
+def _perform(
+    task: str, file: Path, folder: Path, settings: dict[str, Any], time_limit: float, alarm: Path
+) -> Outcome:
+    work = pkgutil.resolve_name(task)
+    with alarm.open("w") as trace:
+        # This watchdog needs no GIL, so it also ends compiled loops. Imports are not on its clock.
+        faulthandler.dump_traceback_later(time_limit, file=trace, exit=True)
+        began = time.perf_counter()
+        try:
+            row = {"status": "ok", **work(file, folder, **settings)}
+        except Exception as error:
+            kind = "" if isinstance(error, InputError) else f"{type(error).__name__}: "
+            return failure(f"{kind}{error}")
+        finally:
+            faulthandler.cancel_dump_traceback_later()
+    return Outcome(row, seconds=time.perf_counter() - began)
