@@ -66,7 +66,7 @@ def test_good_runs_do_not_vouch_for_a_correlated_stand_in(planted):
     assert result.trust.startswith("Do not trust")
 
 
-def test_diverging_samples_are_counted_and_left_out(planted):
+def test_diverging_samples_are_counted(planted):
     # Each input alone is harmless, but their sum can leave the logarithm's domain.
     safe, unsafe = ["0.5*x0 + u0 + u1"], ["0.5*x0 + log(1 + u0 + u1)"]
     calm = [torch.linspace(-0.7, 0.7, 40)[:, None] * torch.tensor([1, -0.8])]
@@ -75,9 +75,37 @@ def test_diverging_samples_are_counted_and_left_out(planted):
         explanation.network.equations = planted(safe, 2, claimed=sides).system
         result = attribute(explanation, calm, background=3)
         assert 0 < result.diverged_share < 1
-        assert len(result.places) == round(40 * (1 - result.diverged_share))
+        missing = 40 - len(result.places) + result.values["equations"].diverged.sum()
+        assert missing == round(40 * result.diverged_share)
+        assert (len(result.places) == 40) == (sides is safe)
         assert np.isfinite(list(result.importance.values())).all()
         assert "diverged" in result.trust
+
+
+def test_equations_that_always_diverge_leave_the_networks_values(planted):
+    result = attribute(planted(SIDES, 4, claimed=["x0**2 + 9 + u0", "x0"]), horizon=9, samples=5)
+    assert result.diverged_share == 1
+    assert str(result).startswith("Do not trust")
+    assert result.to_frame()["equations"].isna().all()
+    assert result.to_dict()["completeness_gap"]["equations"] is None
+    assert result.importance["shap"][:3].all()
+
+
+def test_a_rare_pulse_in_the_background_does_not_inflate_its_input(planted):
+    explanation, random = planted(["u0 + u1 + u2"], 3), np.random.default_rng(0)
+    pulses = [random.choice([-1.0, 0.0, 1.0], (3000, 3), p=[0.02, 0.96, 0.02])]
+    expected = np.abs(pulses[0]).mean(0) * explanation.basis.decoder.norm().item()
+    for seed in range(4):
+        result = attribute(explanation, pulses, samples=1000, methods=[], seed=seed)
+        values = result.values["equations"]
+        assert (np.abs(values.importance - expected) < 4 * values.standard_error).all()
+        assert (values.standard_error < expected / 4).all()
+
+
+def test_gradients_that_miss_a_jump_are_flagged(planted):
+    result = attribute(planted(["tanh(1000*u0) + u1/9"], 2), samples=10)
+    assert result.completeness_gap["shap"] < 1e-9
+    assert "Do not rely on integrated gradients" in str(result)
 
 
 def test_the_graph_of_a_linear_map_is_its_matrix(planted):

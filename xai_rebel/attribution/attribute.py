@@ -12,7 +12,7 @@ from torch import Tensor
 from xai_rebel.attribution import comparison, from_network, mechanism
 from xai_rebel.attribution.from_equations import equation_values
 from xai_rebel.attribution.game import Game, Reader, Values
-from xai_rebel.attribution.players import PlayerKind, choose_players, draw_windows
+from xai_rebel.attribution.players import PlayerKind, choose_players, draw_windows, typical_windows
 from xai_rebel.attribution.result import Attribution
 from xai_rebel.core.errors import InputError
 from xai_rebel.core.progress import report_progress
@@ -21,7 +21,7 @@ from xai_rebel.explanation.result import Explanation
 from xai_rebel.networks.recording import record
 
 METHODS = "equations", "shap", "integrated_gradients"
-MOST_VALUES = 50_000_000
+MOST_VALUES, BACKGROUND_POOL = 50_000_000, 500
 
 
 def attribute(
@@ -56,8 +56,10 @@ def attribute(
     targets, read = _target(network, target)
     runs, rng = _runs(explanation, inputs), np.random.default_rng(seed)
     # The background comes first, so that the number of samples does not change the game.
-    others, windows = (draw_windows(runs, horizon, count, rng) for count in (background, samples))
-    team = choose_players(explanation, kind, windows, blocks)
+    pool = draw_windows(runs, horizon, BACKGROUND_POOL + background, rng)
+    team = choose_players(explanation, kind, pool, blocks)
+    others = typical_windows(pool, team, background, rng)
+    windows = draw_windows(runs, horizon, samples, rng)
     if len(windows.starts) * len(team.names) * max(len(targets), background) > MOST_VALUES:
         raise InputError(
             f"{len(windows.starts)} samples of {len(team.names)} players and {len(targets)} "
@@ -71,14 +73,19 @@ def attribute(
         "integrated_gradients": lambda: from_network.integrated_gradients(game),
     }
     with np.errstate(all="ignore"):
-        rows = _finite_rows(*game.ends, *reduced.ends)
-        if not (game.ends[1] - game.ends[0])[rows].any():
+        effects = game.ends[1] - game.ends[0]
+        is_usable = np.isfinite(effects).all(1)
+        if is_usable.any() and not effects[is_usable].any():
             raise InputError(
                 f"The {kind} do not move the network's target in these samples: choose other "
                 "players, a longer horizon or more samples."
             )
         values = {method: _timed(recipes[method]) for method in methods}
-        rows = np.intersect1d(rows, _finite_rows(*(found.local for found in values.values())))
+        for method in methods[1:]:
+            is_usable &= ~values[method].diverged
+        if not is_usable.any():
+            raise InputError("The network diverges on every sample: shorten the horizon.")
+        rows, has_failed = np.flatnonzero(is_usable), ~is_usable | values["equations"].diverged
         values = {method: found.of(rows) for method, found in values.items()}
         report_progress("Testing the attributions on the network", 0.0)
         return Attribution(
@@ -89,7 +96,7 @@ def attribute(
             player_values=team.values(windows).numpy()[rows],
             effect_error=comparison.effect_error(game, reduced, rows, rng),
             run_error=max(explanation.fidelity.error, explanation.fidelity.long_run_error),
-            diverged_share=1 - len(rows) / len(windows.starts),
+            diverged_share=float(has_failed.mean()),
             deletion=comparison.deletion(game, rows, values, rng),
             graphs=mechanism.graphs(explanation, windows),
             terms=mechanism.term_contributions(explanation, runs),
@@ -148,15 +155,6 @@ def _runs(explanation: Explanation, inputs: Any) -> Trajectories:
     if not explanation.system.input_names:
         raise InputError("The explanation has no inputs: leave them out, or give them to explain.")
     return record(explanation.network, inputs)
-
-
-def _finite_rows(*tables: np.ndarray) -> np.ndarray:
-    finite = np.all([np.isfinite(table.reshape(len(table), -1)).all(1) for table in tables], 0)
-    if not finite.any():
-        raise InputError(
-            "The equations or the network diverge on every sample: shorten the horizon."
-        )
-    return np.flatnonzero(finite)
 
 
 def _timed(method: Callable[[], Values]) -> Values:

@@ -36,14 +36,14 @@ def is_relevant(importance: np.ndarray) -> np.ndarray:
 
 
 def compare(values: Values, reference: Values, players: tuple[str, ...]) -> Comparison:
-    ours, theirs, sizes = values.importance, reference.importance, np.abs(reference.local)
+    ours, theirs, sizes = values.importance, reference.importance, np.abs(reference.counted)
     ranks = rankdata([ours, theirs], axis=1)
-    apart = np.linalg.norm(values.local - reference.local, axis=2).mean(0)
+    apart = np.linalg.norm(values.counted - reference.counted, axis=2).mean(0)
     is_disputed = (apart > DISPUTED * theirs.max()) | (is_relevant(ours) != is_relevant(theirs))
     return Comparison(
         float(np.corrcoef(ranks)[0, 1]) if np.ptp(ranks, axis=1).all() else np.nan,
-        float(sizes[values.local * reference.local > 0].sum() / sizes.sum()),
-        relative_error(reference.local, values.local),
+        float(sizes[values.counted * reference.counted > 0].sum() / sizes.sum()),
+        relative_error(reference.counted, values.counted),
         tuple(players[k] for k in np.argsort(-apart) if is_disputed[k]),
     )
 
@@ -72,7 +72,7 @@ def deletion(
 ) -> Deletion:
     """Curves for the methods' values on these rows of the network's game, and for chance."""
     removed = np.unique(np.linspace(0, game.size, DELETION_POINTS).round().astype(int))
-    sizes = {method: np.linalg.norm(values.local, axis=2) for method, values in methods.items()}
+    sizes = {method: values.sizes for method, values in methods.items()}
     sizes["random"] = rng.random((len(rows), game.size))
     curves = {}
     for method, size in sizes.items():
@@ -94,4 +94,6 @@ def effect_error(
     coalitions = rng.random((len(rows), 6, network.size)) < 0.5
     coalitions[:, 0], coalitions[:, 1] = False, True
     truth, estimate = (game.worth(coalitions, rows) for game in (network, equations))
-    return relative_error(truth[:, 1:] - truth[:, :1], estimate[:, 1:] - estimate[:, :1])
+    return relative_error(
+        truth[:, 1:] - truth[:, :1], np.nan_to_num(estimate[:, 1:] - estimate[:, :1])
+    )

@@ -33,13 +33,34 @@ class Values:
         return Values(*arrays, self.is_exact, self.seconds)
 
     @property
+    def diverged(self) -> np.ndarray:
+        """Masks the samples for which some run diverged."""
+        return ~np.isfinite(self.local.sum(1) + self.base + self.prediction).all(1)
+
+    @property
+    def counted(self) -> np.ndarray:
+        """`local` for summaries, in which a sample that diverged explains nothing."""
+        return np.where(self.diverged[:, None, None], 0.0, self.local)
+
+    @property
+    def sizes(self) -> np.ndarray:
+        """`(sample, player)` absolute values; over several targets, Euclidean lengths."""
+        return np.linalg.norm(self.counted, axis=2)
+
+    @property
     def importance(self) -> np.ndarray:
-        """Each player's mean absolute value; over several targets, the mean Euclidean length."""
-        return np.linalg.norm(self.local, axis=2).mean(0)
+        return self.sizes.mean(0)
+
+    @property
+    def standard_error(self) -> np.ndarray:
+        """Of `importance`, taking the samples as independent and the background as given."""
+        return np.sqrt(self.sizes.var(0) / (len(self.local) - 1 or np.nan))
 
     @property
     def completeness_gap(self) -> float:
-        return relative_error(self.prediction - self.base, self.local.sum(1)) ** 0.5
+        kept = self.of(~self.diverged)
+        gap = relative_error(kept.prediction - kept.base, kept.local.sum(1)) ** 0.5
+        return gap if len(kept.local) else np.nan
 
 
 def relative_error(truth: np.ndarray, estimate: np.ndarray) -> float:

@@ -12,7 +12,7 @@ from xai_rebel.core.trajectories import Trajectories
 from xai_rebel.explanation.result import HELD_STEPS, Explanation
 
 PlayerKind = Literal["inputs", "time", "coordinates", "units", "channels"]
-MOST_PLAYERS, LINEARISED_STATES = 1024, 32
+MOST_PLAYERS, LINEARISED_STATES, BACKGROUND_DRAWS = 1024, 32, 200
 # Channels that barely differ would otherwise imply huge moves of the state.
 FAINTEST_DIRECTION = 1e-3
 
@@ -76,6 +76,24 @@ class StatePlayers:
 
 
 Players = InputPlayers | StatePlayers
+
+
+def typical_windows(
+    pool: Windows, players: Players, count: int, rng: np.random.Generator
+) -> Windows:
+    """The one of many random draws in which the players' means and variances are most typical.
+
+    One rare pulse in a small background would otherwise inflate its player in every sample.
+    """
+    first = _standardised(players.values(pool).numpy())
+    moments = np.hstack([first, _standardised(first**2)])
+    draws = [rng.permutation(len(moments))[:count] for _ in range(BACKGROUND_DRAWS)]
+    best = min(draws, key=lambda draw: (moments[draw].mean(0) ** 2).sum())
+    return Windows(pool.places[best], pool.starts[best], pool.inputs[best])
+
+
+def _standardised(table: np.ndarray) -> np.ndarray:
+    return (table - table.mean(0)) / (table.std(0) + 1e-9 * np.abs(table).max(0) + 1e-300)
 
 
 def choose_players(explanation: Explanation, kind: str, samples: Windows, blocks: int) -> Players:

@@ -22,7 +22,8 @@ class Attribution:
 
     `places` holds each sample's trial and first step, and `player_values` `(sample, player)` what
     the players were there. `effect_error` is the equations' 1 − R² in this game, and `run_error`
-    on free runs. Samples on which anything diverged are left out, and counted in `diverged_share`.
+    on free runs. `diverged_share` counts the samples on which the network diverged, which are left
+    out, and those on which the equations did, whose local values are NaN.
     """
 
     players: tuple[str, ...]
@@ -89,7 +90,7 @@ class Attribution:
             raise InputError(f"There is no method {method!r}: pass one of {list(self.values)}.")
         if target is not None and target not in self.targets:
             raise InputError(f"There is no target {target!r}: pass one of this result's targets.")
-        moved = np.abs(self.values[self.reference].local).sum((0, 1))
+        moved = np.abs(self.values[self.reference].counted).sum((0, 1))
         k = int(moved.argmax()) if target is None else self.targets.index(target)
         return library_for("shap").Explanation(
             self.values[method].local[..., k].copy(),
@@ -110,6 +111,7 @@ class Attribution:
                 "targets": self.targets,
                 "samples": len(self.places),
                 "importance": self.importance,
+                "standard_error": {method: v.standard_error for method, v in self.values.items()},
                 "relevant": self.relevant,
                 "completeness_gap": self.completeness_gap,
                 "exact": {method: values.is_exact for method, values in self.values.items()},

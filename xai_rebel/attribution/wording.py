@@ -16,16 +16,19 @@ LABELS = {
     "integrated_gradients": "integrated gradients",
     "random": "random order",
 }
-PLAYERS_SHOWN, EDGES_SHOWN = 16, 5
+PLAYERS_SHOWN, EDGES_SHOWN, WIDE_GAP = 16, 5, 0.05
 
 
 def trust(result: "Attribution") -> str:
     errors = {"the network's runs": result.run_error, "the players' effects": result.effect_error}
     if result.reference == "shap":
         errors["its Shapley values"] = result.agreement["equations"].local_error
-    finding = "they reproduce " + ", ".join(f"{k} with {r_squared(e)}" for k, e in errors.items())
+    finding = "they reproduce " + ", ".join(
+        f"{what} with {'R² below 0' if error > 1 else r_squared(error)}"
+        for what, error in errors.items()
+    )
     if result.diverged_share:
-        finding += f", without the {result.diverged_share:.1%} of samples on which a run diverged"
+        finding += f", and a run diverged on {result.diverged_share:.1%} of the samples"
     worst = np.max([*errors.values(), result.diverged_share])
     if not worst <= ROUGH:
         return f"Do not trust the attributions from these equations: {finding}."
@@ -69,10 +72,15 @@ def describe(result: "Attribution") -> str:
             f"{rank}, signs agree {np.floor(100 * found.sign_agreement):.0f}%; they disagree on "
             f"{', '.join(found.disputed[:PLAYERS_SHOWN]) or 'no player'}{more}."
         )
+    lines += [
+        f"Do not rely on {LABELS[method]} here: the values miss their total by {gap:.0%}."
+        for method, gap in result.completeness_gap.items()
+        if gap > WIDE_GAP
+    ]
     for level, graph in result.graphs.items():
         edges = graph.edges().query("source != target").head(EDGES_SHOWN)
         if len(edges):
-            lines += ["", f"Strongest drives of the {level}, in standard deviations per step:"]
+            lines += ["", f"Strongest drives of the network's {level} (sd per step):"]
         lines += [
             f"  {source} → {target}: mean {mean:+.2g}, root mean square {strength:.2g}"
             for source, target, mean, strength in edges.itertuples(index=False)
@@ -84,7 +92,8 @@ def _table(result: "Attribution") -> list[str]:
     methods, importance = result.values.values(), result.importance.values()
     shown = strongest(result, PLAYERS_SHOWN)
     rows = [["", *(LABELS[method] for method in result.values)]]
-    rows += [[result.players[k], *(f"{column[k]:.3g}" for column in importance)] for k in shown]
+    cells = [list(map("{:.3g} ± {:.1g}".format, v.importance, v.standard_error)) for v in methods]
+    rows += [[result.players[k], *(column[k] for column in cells)] for k in shown]
     if hidden := len(result.players) - len(shown):
         rest = (f"{np.delete(column, shown).sum():.3g}" for column in importance)
         rows.append([f"{hidden} others together", *rest])

@@ -20,7 +20,7 @@ COLOURS = {
     "random": "0.6",
 }
 RAISES, LOWERS, VARIES = "#d55e00", "#0072b2", "0.55"
-MOST_DOTS, MOST_EDGES, MOST_PANELS, MOST_TERMS, MOST_STEPS = 4000, 24, 4, 5, 120
+MOST_DOTS, MOST_EDGES, MOST_PANELS, MOST_TERMS, MOST_STEPS = 4000, 24, 4, 5, 60
 
 
 def attribution_figures(result: Attribution) -> dict[str, Figure]:
@@ -54,7 +54,9 @@ def _importance(result: Attribution, axes: Axes) -> None:
     shown, height = strongest(result, PLAYERS_SHOWN), 0.8 / len(result.values)
     for k, (method, importance) in enumerate(result.importance.items()):
         places = np.arange(len(shown)) - 0.4 + (k + 0.5) * height
+        errors = result.values[method].standard_error[shown]
         axes.barh(places, importance[shown], height, color=COLOURS[method], label=LABELS[method])
+        axes.errorbar(importance[shown], places, xerr=errors, fmt="none", c="0.2", linewidth=0.7)
     axes.set_yticks(range(len(shown)), [result.players[k] for k in shown], parse_math=False)
     hidden = len(result.players) - len(shown)
     axes.set_xlabel("importance" + f" ({hidden} weaker players not shown)" * bool(hidden))
