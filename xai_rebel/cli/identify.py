@@ -1,7 +1,7 @@
 """`xai-rebel identify`."""
 
 from enum import StrEnum
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 
@@ -18,9 +18,9 @@ class Family(StrEnum):
     time = "time"
 
 
+@options.with_series_options
 def identify(
     file: options.SeriesFile,
-    dt: options.Dt = None,
     kind: options.KindOption = options.Kind.flow,
     degree: Annotated[
         int | None,
@@ -31,33 +31,16 @@ def identify(
     ] = None,
     max_terms: options.MaxTerms = None,
     refine: options.Refine = True,
-    columns: options.Columns = None,
-    drop: options.Drop = None,
-    inputs: Annotated[str | None, typer.Option(help="Columns that are external inputs.")] = None,
-    time: Annotated[str | None, typer.Option(help="The time column.")] = None,
-    trial: Annotated[str | None, typer.Option(help="The column that tells trials apart.")] = None,
-    array: Annotated[str | None, typer.Option(help="The array or sheet to read.")] = None,
-    transpose: options.Transpose = False,
     out: options.Out = None,
     json: options.Json = False,
     seed: options.Seed = 0,
+    **reading: Any,
 ) -> None:
     """Find sparse equations for a time series."""
     with progress_bar():
         import xai_rebel as rebel
 
-        data = rebel.read_series(
-            file,
-            dt=dt,
-            columns=options.listed(columns),
-            drop=options.listed(drop),
-            inputs=options.listed(inputs),
-            time=time,
-            trial=trial,
-            array=array,
-            transpose=transpose,
-            default_dt=1.0 if kind == "map" else None,
-        )
+        data = options.read(file, default_dt=1.0 if kind == "map" else None, **reading)
         terms = None
         if degree is not None or family:
             first = rebel.terms.polynomials(2 if degree is None else degree)
@@ -65,4 +48,4 @@ def identify(
         fit = rebel.identify(
             data, kind=kind.value, terms=terms, max_terms=max_terms, refine=refine, seed=seed
         )
-    show(fit, out, json)
+    show(fit, out, json, file.name)

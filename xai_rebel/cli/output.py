@@ -1,9 +1,11 @@
 """What commands show: a progress bar while they work, then the result."""
 
 import json
+import os
+import re
 import sys
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from pathlib import Path
 from typing import Any, Protocol
 
@@ -11,7 +13,7 @@ from xai_rebel.core.errors import InputError
 from xai_rebel.core.progress import watch_progress
 
 OWN_MARKS = {
-    "result.json": b'"format": ',
+    "result.json": rb'\A\{"format": \d+, "',
     "result.rebel": b"xai_rebel.json",
     "report.html": b'<meta name="generator" content="xai_rebel">',
 }
@@ -28,7 +30,8 @@ def progress_bar() -> Iterator[None]:
     from rich.progress import Progress
 
     console = Console(stderr=True)
-    with Progress(console=console, transient=True, disable=not console.is_terminal) as bar:
+    bar = Progress(console=console, transient=True, disable=not console.is_terminal)
+    with bar, _compiling_announced():
         task = bar.add_task("Loading", total=None)
         with watch_progress(
             lambda stage, done: bar.update(task, description=stage, completed=done, total=1.0)
@@ -36,7 +39,27 @@ def progress_bar() -> Iterator[None]:
             yield
 
 
-def show(result: Result, out: Path | None, as_json: bool, **extras: Result) -> None:
+def _compiling_announced() -> AbstractContextManager[Any]:
+    """Numba compiles only what its cache on disk lacks."""
+    from numba.core.event import Listener, install_listener
+
+    class Announcer(Listener):
+        has_spoken = False
+
+        def on_start(self, event: Any) -> None:
+            if not self.has_spoken:
+                print("Compiling for this machine; later runs skip this.", file=sys.stderr)
+                self.has_spoken = True
+
+        def on_end(self, event: Any) -> None:
+            """The progress bar shows that the work goes on."""
+
+    return install_listener("numba:compile", Announcer())
+
+
+def show(
+    result: Result, out: Path | None, as_json: bool, title: str = "", **extras: Result
+) -> None:
     """Prints the result, and writes it into `out` as JSON, saved whole, and as a page."""
     parts = {name: extra.to_dict() for name, extra in extras.items()}
     data = json.dumps(result.to_dict() | parts, allow_nan=False)
@@ -49,17 +72,20 @@ def show(result: Result, out: Path | None, as_json: bool, **extras: Result) -> N
 
     if hasattr(result, "extras"):
         result, extras = result.posterior, result.extras  # type: ignore[attr-defined]
-    write_atomically(check_folder(out) / "result.json", data + "\n")
+    write_atomically(out / "result.json", data + "\n")
     save(result, out / "result.rebel")
-    page = write_report(result, out, *extras.values())
+    page = write_report(result, out, *extras.values(), title=title)
     print(f"Report: {page}", file=sys.stderr)
 
 
-def check_folder(out: Path) -> Path:
+def check_folder(out: Path | None) -> Path | None:
     """An earlier result may be replaced, but not a stranger's file of the same name."""
-    if out.exists() and not out.is_dir():
-        raise InputError(f"{out} is a file: pass a folder to --out.")
+    if out is None:
+        return None
+    nearest = next(path for path in (out, *out.absolute().parents) if path.exists())
+    if not (nearest.is_dir() and os.access(nearest, os.W_OK)):
+        raise InputError(f"{nearest} is not a folder that you can write to: pass another to --out.")
     for name, mark in OWN_MARKS.items():
-        if (path := out / name).exists() and mark not in path.read_bytes():
+        if (path := out / name).exists() and not re.search(mark, path.read_bytes()):
             raise InputError(f"{path} was not written by xai-rebel: pass another folder to --out.")
     return out

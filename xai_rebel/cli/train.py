@@ -1,7 +1,7 @@
 """xai-rebel train"""
 
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 
@@ -10,12 +10,9 @@ from xai_rebel.cli.output import progress_bar, show
 from xai_rebel.core.errors import InputError
 
 
+@options.with_series_options
 def train(
     file: options.SeriesFile,
-    dt: options.Dt = None,
-    columns: options.Columns = None,
-    drop: options.Drop = None,
-    transpose: options.Transpose = False,
     units: Annotated[
         int | None, typer.Option(help="Latent units; by default one per column, from 3 to 8.")
     ] = None,
@@ -30,17 +27,15 @@ def train(
     out: options.Out = None,
     as_json: options.Json = False,
     seed: options.Seed = 0,
+    **reading: Any,
 ) -> None:
     """Train a PLRNN on a time series, and save it for explain."""
-    from xai_rebel.files.series import read_series
     from xai_rebel.networks import training
 
     target = (out or Path()) / f"{file.stem}.safetensors"
     if out is None and target.exists():
         raise InputError(f"{target} already exists: pass --out with a folder, or . to replace it.")
-    series = read_series(
-        file, dt=dt, columns=options.listed(columns), drop=options.listed(drop), transpose=transpose
-    )
+    series = options.read(file, **reading)
     target.parent.mkdir(parents=True, exist_ok=True)
     with progress_bar():
         result = training.train(
@@ -53,5 +48,5 @@ def train(
             seed=seed,
         )
     result.save(target)
-    show(result, out, as_json)
+    show(result, out, as_json, file.name)
     typer.echo(f"Saved. For its equations: xai-rebel explain {target}", err=True)

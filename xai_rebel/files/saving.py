@@ -6,7 +6,7 @@ import zlib
 from os import PathLike
 from pathlib import Path
 from typing import Any
-from zipfile import ZIP_DEFLATED, BadZipFile, ZipFile, ZipInfo
+from zipfile import ZIP_DEFLATED, BadZipFile, ZipFile
 
 import numpy as np
 
@@ -26,11 +26,12 @@ def save(result: Any, path: str | PathLike[str]) -> None:
     arrays: list[np.ndarray] = []
     tree = {"format": FORMAT, "result": to_tree(result, arrays)}
     content = io.BytesIO()
-    with ZipFile(content, "w") as archive:
-        # A bare ZipInfo has a fixed date, so that equal results give equal files.
-        archive.writestr(ZipInfo(TREE), json.dumps(tree), ZIP_DEFLATED)
+    with ZipFile(content, "w", ZIP_DEFLATED, compresslevel=1) as archive:
+        # Members that are opened by name have a fixed date, so equal results give equal files.
+        with archive.open(TREE, "w") as member:
+            member.write(json.dumps(tree).encode())
         for k, values in enumerate(arrays):
-            with archive.open(ZipInfo(f"{k}.npy"), "w", force_zip64=True) as member:
+            with archive.open(f"{k}.npy", "w", force_zip64=True) as member:
                 np.lib.format.write_array(member, values, allow_pickle=False)
     write_atomically(path, content.getvalue())
 

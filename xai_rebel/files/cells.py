@@ -1,0 +1,141 @@
+"""Finds the header and the numbers in rows of text cells."""
+
+import re
+from collections import Counter
+from itertools import pairwise
+
+import numpy as np
+import pandas as pd
+
+from xai_rebel.core.errors import InputError
+
+MISSING = frozenset(("", "na", "nan", "-nan", "n/a", "#n/a", "null", "none"))
+NUMBER = re.compile(r"[-+−]?(\d+\.?\d*|\.\d+|\d*,\d+)([eE][-+−]?\d+)?", re.ASCII)
+WHOLE = re.compile(r"-?\d+", re.ASCII)
+# A spreadsheet's errors, such as #DIV/0!, are not comments.
+COMMENT = re.compile(r"(#(?![A-Z/0]+[!?]$|N/A$)|%|//|```)\s*")
+UNIT = re.compile(
+    r"[(\[].*[)\]]|[-–%]*|a\.?u\.?|sec|min|deg|rad|°C|[pnuµμmck]?(s|m|g|V|A|M|Hz|Pa)(/.+)?"
+)
+SAMPLED_ROWS = 200
+
+Row = list[str]
+
+
+def table_of(rows: list[Row], transpose: bool = False) -> pd.DataFrame:
+    """The index holds line numbers. Without a header, columns are numbered from 1.
+
+    `attrs["empty_line"]` is the first line amid the data that has cells but no values.
+    """
+    lines = {k: [cell.strip() for cell in row] for k, row in enumerate(rows, 1)}
+    filled = {k: row for k, row in lines.items() if any(row)}
+    if transpose:
+        kept = [row for row in filled.values() if _numeric(row) and not COMMENT.match(row[0])]
+        lines = filled = dict(enumerate(pd.DataFrame(kept).T.fillna("").to_numpy().tolist(), 1))
+    body = _body({k: row for k, row in filled.items() if not COMMENT.match(row[0])})
+    first, last = min(body), max(body)
+    width = Counter(map(len, body.values())).most_common(1)[0][0]
+    for line, row in body.items():
+        if len(row) < width or any(row[width:]):
+            raise InputError(
+                f"Line {line} has {len(row)} cells and the others {width}: "
+                "complete or remove it; the file may be cut short."
+            )
+    table = pd.DataFrame([row[:width] for row in body.values()], list(body))
+    used = (table != "").any().to_numpy()
+    header = _header([row for k, row in filled.items() if k < first], used)
+    places = [k for k in range(width) if used[k] or (header and header[k])]
+    table = _parsed(table[places])
+    table.columns = [header[k] for k in places] if header else range(1, len(places) + 1)
+    empty = (k for k, row in lines.items() if first < k < last and row and k not in filled)
+    table.attrs["empty_line"] = next(empty, None)
+    return table
+
+
+def _numeric(row: Row) -> frozenset[int]:
+    return frozenset(k for k, cell in enumerate(row) if NUMBER.fullmatch(cell))
+
+
+def _body(lines: dict[int, Row]) -> dict[int, Row]:
+    """The lines from the first sample on. A flawed sample must not pass for a header."""
+    rows = list(lines.values())
+    sample = rows[:: len(rows) // SAMPLED_ROWS + 1]
+    usual = Counter(filter(None, map(_numeric, sample))).most_common(1)
+    if not usual:
+        raise InputError("The file has no rows of numbers: give one row per sample.")
+    columns = usual[0][0]
+    first = next(k for k, row in enumerate(rows) if _numeric(row) >= columns)
+    if _is_numbering(rows[first : first + 3]):
+        first += 1
+    else:
+        while first and _is_flawed_sample(rows[first - 1], rows[first], columns):
+            first -= 1
+    return {line: lines[line] for line in list(lines)[first:]}
+
+
+def _is_numbering(rows: list[Row]) -> bool:
+    """Whether the first row is pandas' 0, 1, 2, and not the sample at time 0."""
+    names = rows[0][1:] if rows[0][0] == "" else rows[0]
+    if len(rows) < 3 or len(rows[0]) < 2 or names != list(map(str, range(len(names)))):
+        return False
+    times = [float(_pointed(row[0])) for row in rows[1:] if NUMBER.fullmatch(row[0])]
+    return not (len(times) == 2 and times[0] > 0 and np.isclose(times[1], 2 * times[0], 0.02))
+
+
+def _is_flawed_sample(row: Row, below: Row, columns: frozenset[int]) -> bool:
+    if len(row) <= max(columns):
+        return False
+    cells = [row[k] for k in sorted(columns)]
+    numbers = [cell for cell in cells if NUMBER.fullmatch(cell)]
+    if not numbers:
+        return any(cells) and all(cell.lower() in MISSING for cell in cells)
+    if not all(map(WHOLE.fullmatch, numbers)):
+        return True
+    # Whole numbers may be names, as in `time,1,2,3` or pandas' `,0,1,2`.
+    steps = {int(b) - int(a) for a, b in pairwise(numbers)}
+    if all(cell.lower() in MISSING or cell in numbers for cell in cells):
+        return not (row[0] == "" and numbers[0] == "0" and steps <= {1})
+    return steps != {1} and all(WHOLE.fullmatch(below[k]) for k in columns)
+
+
+def _header(above: list[Row], used: np.ndarray) -> Row:
+    """The nearest row above the numbers that names their columns, passing over units and titles."""
+    width, end, count = len(used), int(np.flatnonzero(used)[-1]) + 1, int(used.sum())
+    candidates = []
+    for row in reversed(above):
+        comment = COMMENT.match(row[0])
+        names = [row[0][comment.end() if comment else 0 :], *row[1:]]
+        names = names[1:] if comment and len(names) > width and not names[0] else names
+        given = list(filter(None, names))
+        # Row numbers may go unnamed: pandas leaves their cell empty, and R leaves it out.
+        has_index = names[:1] == [""] or (count > 2 and not comment)
+        if len(given) >= max(count - has_index, 1) and not any(names[width:]):
+            rank = all(map(UNIT.fullmatch, names)), bool(comment), len(set(given)) < len(given)
+            candidates.append((rank, ([""] * (end - len(names)) + names + [""] * width)[:width]))
+    return min(candidates, key=lambda pair: pair[0])[1] if candidates else []
+
+
+def _pointed(cell: str) -> str:
+    return "nan" if cell.lower() in MISSING else cell.replace(",", ".").replace("−", "-")
+
+
+def _parsed(table: pd.DataFrame) -> pd.DataFrame:
+    """Numbers as floats; a column with any other text keeps its cells, for the caller to judge."""
+    cells = table.to_numpy().ravel()
+    with_comma = [cell for cell in cells if "," in cell and NUMBER.fullmatch(cell)]
+    thousands = all(re.fullmatch(r"[-−]?[1-9]\d{0,2},\d{3}", cell) for cell in with_comma)
+    if with_comma and (thousands or any("." in c and NUMBER.fullmatch(c) for c in cells)):
+        raise InputError(
+            f"{with_comma[0]} may hold a decimal comma or a thousands separator: "
+            "save the numbers with decimal points and no grouping."
+        )
+
+    def column(text: pd.Series) -> pd.Series:
+        tidy = text.map(_pointed)
+        try:
+            # Python would read a label such as 1_2 as 12.
+            return text if "_" in "".join(tidy) else tidy.astype(float)
+        except ValueError:
+            return text
+
+    return table.apply(column)
