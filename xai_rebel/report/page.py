@@ -13,6 +13,7 @@ import matplotlib
 from markupsafe import Markup
 from matplotlib.figure import Figure
 
+from xai_rebel.core.errors import InputError
 from xai_rebel.core.front import r_squared
 from xai_rebel.report.markup import TEMPLATES
 from xai_rebel.report.typesetting import typeset
@@ -58,14 +59,25 @@ def _paragraphs(result: Any) -> list[list[str]]:
     return [part.splitlines() for part in re.split(r"\n\n+", str(result))]
 
 
+def _attribution(explanation: Any) -> Any:
+    """The attribution that needs no extra library, or the reason why there is none."""
+    from xai_rebel.attribution.attribute import attribute
+
+    try:
+        return attribute(explanation, methods=["equations"], seed=explanation.seed)
+    except InputError as error:
+        return str(error)
+
+
 TEMPLATES.filters.update(
+    attribution=_attribution,
     picture=_picture,
     drawing=_drawing,
     paragraphs=_paragraphs,
     typeset=typeset,
     each_model=lambda result: [replace(result, chosen=k) for k in range(len(result.front))],
     r_squared=r_squared,
-    templates=lambda result: [f"{type(result).__name__}.html", "Result.html"],
+    kind=lambda result: type(result).__name__,
 )
 TEMPLATES.tests["indented"] = lambda line: line.startswith(" ")
 # A page imports only the figures, and so the libraries, that its kind of result needs.
