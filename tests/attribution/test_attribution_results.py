@@ -219,3 +219,5 @@ def test_the_command_finds_the_input_that_a_network_ignores(tmp_path):
     assert data["importance"]["equations"][1] == 0
     assert data["relevant"]["equations"] == data["relevant"]["shap"] == ["u0", "u2"]
     assert len(pd.read_csv(tmp_path / "out" / "attributions.csv")) == 10 * 3 * 2
+    same_folder = [str(tmp_path / "out" / "result.rebel"), "--out", str(tmp_path / "out")]
+    assert "would replace" in str(CliRunner().invoke(app, same_folder).exception)

@@ -1,6 +1,7 @@
 """`xai-rebel attribute`."""
 
 from enum import StrEnum
+from pathlib import Path
 from typing import Annotated, Any
 
 import typer
@@ -9,6 +10,7 @@ from xai_rebel.cli import options
 from xai_rebel.cli.explain import Inputs, read_inputs
 from xai_rebel.cli.network_options import with_variant_options
 from xai_rebel.cli.output import progress_bar, show
+from xai_rebel.core.errors import InputError
 
 
 class Players(StrEnum):
@@ -45,13 +47,18 @@ def attribute(
     **variant: Any,
 ) -> None:
     """Tell what moves a network, from its equations and by SHAP, and compare the two."""
+    is_saved = file.endswith(".rebel")
+    if is_saved and variant:
+        raise InputError(f"The option {min(variant)} is for files of weights: leave it out.")
+    if is_saved and out and (out / "result.rebel").resolve() == Path(file).resolve():
+        raise InputError("The result would replace the explanation: pass another folder to --out.")
     with progress_bar():
         import xai_rebel as rebel
         from xai_rebel.attribution.attribute import checked_methods
         from xai_rebel.files.saving import load
 
         chosen, trials = checked_methods(options.listed(methods)), read_inputs(inputs)
-        if file.endswith(".rebel"):
+        if is_saved:
             explanation = load(file)
         else:
             explanation = rebel.explain(file, trials, stability=False, seed=seed, **variant)
@@ -68,7 +75,7 @@ def attribute(
             methods=chosen,
             seed=seed,
         )
-    show(result, out, json)
+    show(result, out, json, Path(file).name)
     if out is not None:
         result.to_frame().to_csv(out / "attributions.csv")
         result.terms.to_csv(out / "terms.csv")
