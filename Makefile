@@ -15,8 +15,7 @@ test: install
 
 install: .venv/installed
 
-# Python compiles the few modules that are imported faster than pip compiles them all.
 .venv/installed: pyproject.toml constraints.txt
 	$(PYTHON) -m venv .venv
-	$(BIN)/pip install --quiet --no-compile --constraint constraints.txt --editable ".[dev]"
+	$(BIN)/pip install --quiet --constraint constraints.txt --editable ".[dev]"
 	touch $@

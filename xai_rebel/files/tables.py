@@ -13,7 +13,7 @@ from xai_rebel.files.arrays import choose, read_arrays
 from xai_rebel.files.cells import COMMENT, NUMBER, SAMPLED_ROWS, Row, table_of
 
 ARRAY_SUFFIXES = ".npy", ".npz", ".mat"
-# Text takes about ten times its size in memory while it is parsed.
+# Text takes about twenty times its size in memory while it is parsed.
 MOST_ARRAY_MB, MOST_TEXT_MB = 1000, 200
 SEPARATORS = "\t", ";", ",", "|", " "
 

@@ -21,9 +21,7 @@ class _Printer(MathMLPresentationPrinter):
 
     def _print_Symbol(self, symbol: sympy.Symbol, style: str = "plain") -> Any:
         if not re.fullmatch(r"[A-Za-z]\d+", symbol.name):
-            name = self._leaf("mi", symbol.name)
-            name.setAttribute("class", "word" if len(symbol.name) > 1 else "letter")
-            return name
+            return self._leaf("mi", symbol.name)
         node = self.dom.createElement("msub")
         node.appendChild(self._leaf("mi", symbol.name[0]))
         node.appendChild(self._leaf("mn", symbol.name[1:]))
