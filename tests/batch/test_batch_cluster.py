@@ -1,6 +1,8 @@
 import json
 import socket
 import sys
+import time
+from contextlib import suppress
 from pathlib import Path
 
 import numpy as np
@@ -17,7 +19,6 @@ distributed = pytest.importorskip("distributed")
 LOOPBACK = {
     "host": "127.0.0.1",
     "dashboard_address": "127.0.0.1:0",
-    "worker_dashboard_address": "127.0.0.1:0",
     "scheduler_kwargs": {"dashboard": False},
 }
 
@@ -29,9 +30,12 @@ def cluster():
         with distributed.LocalCluster(n_workers=2, threads_per_worker=1, **LOOPBACK) as running:
             yield running
             processes = [psutil.Process(nanny.pid) for nanny in running.workers.values()]
+            sockets = [c for p in (psutil.Process(), *processes) for c in p.net_connections()]
+            assert {c.laddr.ip for c in sockets if c.status == "LISTEN"} == {"127.0.0.1"}
             children = [child for process in processes for child in process.children()]
-    psutil.wait_procs(children, timeout=3)
-    assert all(not child.is_running() or child.status() == "zombie" for child in children)
+    for child in children:  # They end with their workers, though init may be slow to reap them.
+        with suppress(psutil.NoSuchProcess):
+            assert any(child.status() == "zombie" or time.sleep(0.1) for _ in range(300))
 
 
 def test_failures_on_a_cluster_are_the_same_rows(scripted, cluster, tmp_path):
@@ -62,6 +66,20 @@ def test_the_jobs_of_a_lost_dask_worker_move_to_another(scripted, out):
     assert list(result.summary["status"]) == ["ok"] * 20
 
 
+def test_a_cluster_that_shuts_down_stops_the_batch_and_loses_nothing(scripted, out, monkeypatch):
+    monkeypatch.setattr(scheduling, "CONNECT_SECONDS", 2)
+    folder = scripted(**{f"n{k}": {} for k in range(20)})
+    with (
+        distributed.LocalCluster(
+            n_workers=1, threads_per_worker=1, processes=False, protocol="tcp://", **LOOPBACK
+        ) as small,
+        watch_progress(lambda stage, _: stage.startswith("2 of") and small.close()),
+        pytest.raises(ConnectionError, match="resume"),
+    ):
+        explain_all(folder, out, scheduler=small.scheduler_address)
+    assert 2 <= explain_all(folder, out).reused < 20
+
+
 def test_a_worker_with_another_version_refuses(scripted, cluster, out, monkeypatch):
     monkeypatch.setattr(cohort, "VERSION", "next")
     result = explain_all(scripted(a={}), out, scheduler=cluster)
@@ -76,14 +94,15 @@ def test_real_networks_give_the_same_results_here_and_on_a_cluster(cluster, tmp_
     np.savez(folder / "spiral.npz", AW=turn, h=(np.eye(2) - turn) @ [5, 5], z0=[5.5, 5])
     settings = {"modes": 2, "steps": 60}
     address = cluster.scheduler_address
-    remote = explain_all(folder, tmp_path / "a", scheduler=address, reports=False, **settings)
+    remote = explain_all(folder, tmp_path / "a", scheduler=address, **settings)
     (folder / "truncated.pt").write_bytes(b"PK")
-    local = explain_all(folder, tmp_path / "b", workers=1, **settings)
+    local = explain_all(folder, tmp_path / "b", workers=1, reports=True, **settings)
     row, bad = local.to_dict()["summary"]
     assert remote.to_dict()["summary"] == [row | {"page": None}]
     assert row["network_verdict"] == row["equations_verdict"] == "fixed point"
     assert row["exponent"] == pytest.approx(np.log(0.9))
     assert row["r2"] > 0.99
+    assert (row["modes"], row["attractors"], row["period"]) == (2, 1, None)
     assert "truncated.pt" in bad["reason"]
     here, there = (tmp_path / out / "networks/spiral.npz" for out in "ba")
     assert (here / "result.json").read_bytes() == (there / "result.json").read_bytes()

@@ -45,7 +45,7 @@ def test_each_failure_is_a_row_and_the_rest_go_on(scripted, out, tmp_path):
     (folder / "g.json").symlink_to(tmp_path / "gone")
     shares = []
     with watch_progress(lambda _, share: shares.append(share)):
-        result = explain_all(folder, out, workers=2, time_limit=1)
+        result = explain_all(folder, out, workers=2, time_limit=1, reports=True)
     causes = ["truncated", "died twice", "", "over 1 s", "", "JSONDecodeError", "Cannot read"]
     for row, cause in zip(summary(out).values(), causes, strict=True):
         assert row["status"] == ("failed" if cause else "ok")
@@ -72,11 +72,13 @@ def test_a_rerun_redoes_only_what_changed(scripted, out, monkeypatch):
     (out / "networks/d.json" / store.RECORD).write_text('{"key')
     assert reused() == 1
     assert json.loads((out / "networks/c.json/result.json").read_text())[0] == {}
-    assert reused(seed=1, reports=False) == 0
+    assert (reused(reports=True), reused()) == (0, 4)
+    assert (out / "networks/a.json/report.html").exists()
+    assert reused(seed=1) == 0
     assert not (out / "networks/a.json/report.html").exists()
     for module in (cohort, workers):
         monkeypatch.setattr(module, "VERSION", "next")
-    assert reused(seed=1, reports=False) == 0
+    assert reused(seed=1) == 0
 
 
 def test_inputs_count_by_their_values():
@@ -89,7 +91,7 @@ def test_inputs_count_by_their_values():
 
 
 def test_a_full_disk_stops_the_batch_and_loses_nothing(scripted, out, monkeypatch):
-    folder, writes = scripted(a={}, b={}, c={}), iter(range(5))
+    folder, writes = scripted(a={}, b={}, c={}), iter(range(4))
 
     def fsync(_):
         if next(writes, None) is None:
@@ -99,7 +101,7 @@ def test_a_full_disk_stops_the_batch_and_loses_nothing(scripted, out, monkeypatc
         patch.setattr(os, "fsync", fsync)
         with pytest.raises(OSError, match="No space"):
             explain_all(folder, out, workers=1)
-    assert len(list(out.rglob("report.html"))) == 2
+    assert len(list(out.rglob("result.json"))) == 2
     assert not list(out.rglob("*.partial"))
     assert explain_all(folder, out, workers=1).reused == 1
     assert statuses(out) == ["ok"] * 3
@@ -175,6 +177,7 @@ def test_names_stay_text_in_a_spreadsheet_and_on_the_page(scripted, out):
         ({"time_limit": float("nan")}, "time limit"),
         ({"pattern": "*.pt"}, "holds no file"),
         ({"pattern": "../*"}, "leaves the folder"),
+        ({"device": "cuda:99"}, "choose"),
         ({"folder": "nowhere"}, "no folder"),
     ],
 )

@@ -19,7 +19,7 @@ from xai_rebel.files.atomic import write_atomically
 
 TASK = "xai_rebel.batch.task:explain_file"
 SUFFIXES = ".pt", ".pth", ".ckpt", ".bin", ".safetensors", ".npz", ".mat", ".json"
-RESULTS, PAGE, MARK = "networks", "report.html", ".xai-rebel-batch"
+RESULTS, MARK = "networks", ".xai-rebel-batch"
 TIME_LIMIT, LONGEST_LIMIT = 1800.0, 1e7
 
 
@@ -32,7 +32,8 @@ def explain_all(
     workers: int | None = None,
     scheduler: Any = None,
     time_limit: float = TIME_LIMIT,
-    reports: bool = True,
+    reports: bool = False,
+    device: str = "cpu",
     seed: int = 0,
     **settings: Any,
 ) -> Cohort:
@@ -41,11 +42,13 @@ def explain_all(
     A rerun skips what is done. A file that is bad, or takes over `time_limit` seconds, is a
     failed row. `workers` is the number of processes, by default one per core; or pass a Dask
     address, cluster or client as `scheduler`. `labels` is a table with the columns `file` and
-    `group`, `subject` or both. `seed` and further settings go to `explain`.
+    `group`, `subject` or both. `reports` adds a page for each network. `device`, `seed` and
+    further settings go to `explain`.
     """
-    _check(workers, scheduler, time_limit)
+    _check(workers, scheduler, time_limit, device)
     run = _Run(Path(folder), Path(out), pattern)
     table = None if labels is None else read_labels(labels, list(run.rows))
+    settings["device"] = None if device == "cpu" else str(device)
     given = {name: value for name, value in settings.items() if value is not None}
     _claim(run.out)
     jobs = run.jobs(given | {"seed": seed, "reports": reports}, time_limit)
@@ -63,7 +66,7 @@ def explain_all(
     return cohort
 
 
-def _check(workers: int | None, scheduler: Any, time_limit: float) -> None:
+def _check(workers: int | None, scheduler: Any, time_limit: float, device: str) -> None:
     if workers is not None and workers < 1:
         raise InputError(f"Cannot use {workers} workers: ask for one or more.")
     if workers is not None and scheduler is not None:
@@ -72,6 +75,10 @@ def _check(workers: int | None, scheduler: Any, time_limit: float) -> None:
         raise InputError(
             f"The time limit is {time_limit}: pass seconds above 0, up to {LONGEST_LIMIT:,.0f}."
         )
+    if device != "cpu" and scheduler is None:
+        from xai_rebel.core.device import check_device  # Otherwise only workers load torch.
+
+        check_device(device)
 
 
 def _claim(out: Path) -> None:
@@ -133,7 +140,7 @@ class _Run:
         waiting = []
         for name in self.rows:
             if job := read(name):
-                if row := store.finished_row(self.out / RESULTS / name, store.key_of(job)):
+                if row := store.finished_row(self.out / RESULTS / name, job):
                     self._reused += 1
                     self._settle(name, row)
                 else:
@@ -150,7 +157,7 @@ class _Run:
 
     def cohort(self, labels: pd.DataFrame | None) -> Cohort:
         rows = pd.DataFrame(self.rows.values(), index=list(self.rows), dtype=object)
-        pages = RESULTS + "/" + rows.index.to_series() + "/" + PAGE
+        pages = RESULTS + "/" + rows.index.to_series() + "/" + store.PAGE
         has_page = (rows["status"] == "ok") & pages.map(lambda page: (self.out / page).exists())
         reasons = rows.pop("reason") if "reason" in rows else None
         rows = rows.assign(reason=reasons, page=pages.where(has_page))

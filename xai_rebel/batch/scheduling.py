@@ -2,8 +2,9 @@
 
 from collections.abc import Callable, Generator, Iterator
 from concurrent.futures import FIRST_COMPLETED, Future, ThreadPoolExecutor, wait
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass
+from functools import partial
 from itertools import islice
 from typing import Any, TypeVar
 
@@ -14,6 +15,7 @@ from xai_rebel.core.errors import InputError
 
 Tag = TypeVar("Tag")
 CONNECT_SECONDS = 10
+LOST = "The cluster has gone: start it and run the batch again to resume."
 
 
 @dataclass(frozen=True)
@@ -43,9 +45,9 @@ class Backend:
 
 
 def _outcome_of(future: Future[Outcome]) -> Outcome:
-    if future.cancelled():
-        raise ConnectionError("The cluster has gone: start it and run the batch again to resume.")
     error = future.exception()
+    if isinstance(error, ConnectionError):
+        raise error
     return failure(f"{type(error).__name__}: {error}") if error else future.result()
 
 
@@ -79,9 +81,31 @@ def on_cluster(scheduler: Any) -> Iterator[Backend]:
                     "start one, and pass the address that it prints."
                 ) from None
             stack.enter_context(client)
-        executor = client.get_executor(pure=False)
-        # With no workers yet, a few waiting jobs make an adaptive cluster grow.
-        yield Backend(
-            lambda job: executor.submit(run_on_cluster, job),
-            lambda: 2 * sum(client.nthreads().values()) + 2,
-        )
+        yield Backend(partial(_submit, client), partial(_room, client))
+
+
+def _submit(client: Any, job: Job) -> Future[Outcome]:
+    """Dask's own executor leaves a future pending for ever if fetching its result fails."""
+    remote = client.submit(run_on_cluster, job, pure=False)
+    local: Future[Outcome] = Future()
+
+    def relay(done: Any) -> None:
+        if local.set_running_or_notify_cancel():
+            try:
+                local.set_result(done.result())
+            except BaseException as error:
+                local.set_exception(ConnectionError(LOST) if done.cancelled() else error)
+
+    remote.add_done_callback(relay)
+    local.add_done_callback(
+        lambda _: local.cancelled() and client.status == "running" and remote.cancel()
+    )
+    return local
+
+
+def _room(client: Any) -> int:
+    """With no workers yet, a few waiting jobs make an adaptive cluster grow."""
+    with suppress(OSError):
+        if client.status == "running":
+            return 2 * sum(client.nthreads().values()) + 2
+    raise ConnectionError(LOST)

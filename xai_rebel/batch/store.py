@@ -10,12 +10,12 @@ import cloudpickle
 from xai_rebel.batch.workers import Job, Outcome
 from xai_rebel.files.atomic import write_atomically
 
-RECORD = "finished.json"
+RECORD, PAGE = "finished.json", "report.html"
 
 
 def key_of(job: Job) -> dict[str, str]:
     """What a result depends on."""
-    settings = json.dumps(job.settings, sort_keys=True, default=_as_data)
+    settings = json.dumps(job.settings | {"reports": None}, sort_keys=True, default=_as_data)
     return {
         "content": _digest(job.content),
         "settings": _digest(settings.encode()),
@@ -34,9 +34,14 @@ def keep(folder: Path, key: dict[str, str], outcome: Outcome) -> None:
     write_atomically(folder / RECORD, json.dumps(record, indent=1))
 
 
-def finished_row(folder: Path, key: dict[str, str]) -> dict[str, Any] | None:
+def finished_row(folder: Path, job: Job) -> dict[str, Any] | None:
+    """The row of a result that makes the job needless, if there is one."""
     record = _record(folder)
-    is_whole = record.get("key") == key and all(
+    if record.get("key") != key_of(job) or (
+        job.settings["reports"] and PAGE not in record["files"]
+    ):
+        return None
+    is_whole = all(
         (folder / name).is_file() and _digest((folder / name).read_bytes()) == digest
         for name, digest in record["files"].items()
     )

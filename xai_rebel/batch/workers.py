@@ -2,6 +2,7 @@
 
 import faulthandler
 import multiprocessing
+import os
 import pkgutil
 import signal
 import time
@@ -9,7 +10,7 @@ from dataclasses import dataclass, field
 from importlib.metadata import version
 from pathlib import Path
 from tempfile import TemporaryDirectory
-from threading import Lock
+from threading import Lock, Thread
 from typing import Any
 
 from loky import BrokenProcessPool, ProcessPoolExecutor
@@ -106,21 +107,25 @@ _on_cluster = Workers()
 
 
 def run_on_cluster(job: Job) -> Outcome:
-    # Dask's nanny marks its workers as daemons, which may not start processes. Ours end by
-    # themselves, when idle or out of time.
+    # A Dask worker is a daemon, which may not start processes lest they outlive it. Ours don't.
     multiprocessing.current_process().daemon = False
     return _on_cluster.run(job)
 
 
 def _pool_of_one() -> ProcessPoolExecutor:
-    """Its process leaves Ctrl-C to the caller."""
-    return ProcessPoolExecutor(
-        1,
-        timeout=IDLE_SECONDS,
-        env=ONE_THREAD,
-        initializer=signal.signal,
-        initargs=(signal.SIGINT, signal.SIG_IGN),
-    )
+    return ProcessPoolExecutor(1, timeout=IDLE_SECONDS, env=ONE_THREAD, initializer=_follow_parent)
+
+
+def _follow_parent() -> None:
+    """Leaves Ctrl-C to the parent, and ends with it even if it is killed."""
+
+    def watch(parent: int) -> None:
+        while os.getppid() == parent:
+            time.sleep(0.5)
+        os._exit(1)
+
+    signal.signal(signal.SIGINT, signal.SIG_IGN)
+    Thread(target=watch, args=(os.getppid(),), daemon=True).start()
 
 
 def _perform(

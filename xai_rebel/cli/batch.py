@@ -30,7 +30,9 @@ def batch(
     time_limit: Annotated[
         float | None, typer.Option(help="Seconds allowed per network; by default 1800.")
     ] = None,
-    reports: Annotated[bool, typer.Option(help="Write a page for each network.")] = True,
+    reports: Annotated[
+        bool, typer.Option("--reports", help="Write a page for each network.")
+    ] = False,
     inputs: Inputs = None,
     kind: Annotated[options.Kind | None, typer.Option(help=AS_EXPLAIN)] = None,
     modes: Annotated[int | None, typer.Option(help=AS_EXPLAIN)] = None,
@@ -38,7 +40,7 @@ def batch(
     max_terms: options.MaxTerms = None,
     steps: Annotated[int | None, typer.Option(help=AS_EXPLAIN)] = None,
     refine: options.Refine = True,
-    device: Annotated[str | None, typer.Option(help=AS_EXPLAIN)] = None,
+    device: Annotated[str, typer.Option(help=AS_EXPLAIN)] = "cpu",
     json: options.Json = False,
     seed: options.Seed = 0,
     **variant: Any,
