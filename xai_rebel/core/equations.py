@@ -9,6 +9,7 @@ from torch import Tensor
 from torchdiffeq import odeint
 
 from xai_rebel.core import rollout
+from xai_rebel.core.errors import InputError
 from xai_rebel.core.expansion import Expansion
 from xai_rebel.core.kernels import Limits
 from xai_rebel.core.library import TIME, Library
@@ -22,7 +23,8 @@ class Equations(System):
     """An Expansion as dx/dt (a flow) or as the change over one step (a map).
 
     `scale` is each variable's typical size; it makes tolerances independent of units. `step`
-    is differentiable torch, while `run` and `jacobian` are compiled.
+    is differentiable torch, while `run` and `jacobian` are compiled, for the CPU or for
+    CUDA according to where the states are.
     """
 
     scale: Tensor
@@ -111,20 +113,28 @@ class Equations(System):
         derivatives: Literal["none", "start"] = "none",
     ) -> Tensor:
         """`(trial, time, state, column)`: the state, then its derivatives by the start."""
-        library, parameters = self.expansion.library, self.expansion.parameter_vectors()
-        weights = np.atleast_2d(parameters)[:, : library.weight_count]
-        columns = library.columns(library.weights(np.abs(weights).sum(0)) != 0)
+        library, starts = self.expansion.library, starts.detach().double()
+        weights = torch.atleast_2d(self.expansion.weights.detach().double().mT.flatten(-2))
+        if weights.ndim > 2 or len(weights) not in (1, len(starts)):
+            raise InputError(
+                f"There are {len(starts)} starts for weights of shape "
+                f"{tuple(self.expansion.weights.shape)}: pass one start for each model."
+            )
+        columns = library.columns(library.weights(weights.any(0).cpu().numpy()))
+        if shapes := list(library.shapes.values()):
+            weights = torch.cat([weights, weights.new_tensor(shapes).expand(len(weights), -1)], 1)
         clock = self.dt * np.arange(float(steps)) if times is None else np.array(times, float)
         if inputs is None:
-            firsts, drive = np.zeros(len(starts), int), np.zeros((steps, len(self.input_names)))
+            firsts = np.zeros(len(starts), int)
+            drive = starts.new_zeros(steps, len(self.input_names))
         else:
             firsts, clock = steps * np.arange(len(starts)), np.tile(clock, len(starts))
-            drive = inputs[:, :steps].detach().cpu().flatten(0, 1).contiguous().numpy()
+            drive = inputs[:, :steps].detach().double().flatten(0, 1)
         scale, radius = self.scale.cpu().numpy(), self.escape_radius().cpu().numpy()
         out = rollout.roll_out(
             library.program(columns),
-            parameters[..., columns],
-            starts.detach().cpu().numpy(),
+            weights.index_select(1, torch.as_tensor(columns, device=weights.device)),
+            starts,
             rollout.spans_of(firsts, steps),
             clock,
             drive,
@@ -132,4 +142,4 @@ class Equations(System):
             Limits(TOLERANCE * scale, radius, STEPS_PER_SAMPLE),
             derivatives,
         )
-        return torch.from_numpy(out).unflatten(0, (len(starts), steps)).to(starts.device)
+        return out.view(len(starts), steps, *out.shape[1:])

@@ -1,18 +1,22 @@
-"""Launches the compiled kernels: schemes, scratch space, and threads for large batches."""
+"""Launches the compiled kernels: schemes, scratch space, and threads or a GPU for large batches."""
 
 from collections.abc import Callable, Iterable
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 from typing import Literal, TypeVar
 
 import numpy as np
 import torch
+from torch import Tensor
 
 from xai_rebel.core import kernels
+from xai_rebel.core.device import accelerator_for
 from xai_rebel.core.kernels import Limits, Program, Scheme, Scratch
 from xai_rebel.core.system import Kind
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")
+Array = TypeVar("Array", np.ndarray, Tensor)
 Derivatives = Literal["none", "start", "all"]
 # Starting threads costs about as much as writing this many numbers of output.
 WORTH_THREADS = 200_000
@@ -83,38 +87,51 @@ def in_threads(work: Callable[[Item], Result], items: Iterable[Item]) -> list[Re
 
 def roll_out(
     program: Program,
-    parameters: np.ndarray,
-    starts: np.ndarray,
+    parameters: Array,
+    starts: Array,
     spans: np.ndarray,
     times: np.ndarray,
-    inputs: np.ndarray,
+    inputs: Array,
     scheme: Scheme,
     limits: Limits,
     derivatives: Derivatives = "none",
     rows: int | None = None,
-) -> np.ndarray:
+) -> Array:
     """Runs one job per start and span, and returns `(row, state, width)`, NaN after divergence.
 
     `parameters` is `(parameter,)` or `(job, parameter)`. Column 0 is the state, followed by its
-    derivatives by the start and then by the parameters. Rows that no job writes are zero.
+    derivatives by the start and then by the parameters. Rows that no job writes are zero. The
+    result is an array or a tensor as `starts` is, and on its device.
     """
-    parameters = np.ascontiguousarray(np.atleast_2d(parameters))
-    starts, size = np.ascontiguousarray(starts), starts.shape[1]
+    parameters = parameters[None] if parameters.ndim == 1 else parameters
+    size, shapes = starts.shape[1], parameters.shape[1] - len(program.entries)
     width = {"none": 1, "start": 1 + size, "all": 1 + size + parameters.shape[1]}[derivatives]
-    out = np.zeros((rows or spans[-1, 1] + spans[-1, 2], size * width))
-    shapes = parameters.shape[1] - len(program.entries)
+    shape = int(rows or spans[-1, 1] + spans[-1, 2]), size * width
+    if isinstance(starts, Tensor):
+        out, home = starts.new_zeros(shape), starts.device
+    else:
+        out, home = np.zeros(shape), None
+    scratch = partial(scratch_for, program, size, shapes, len(scheme.tableau), width)
+    if device := accelerator_for(len(starts), home):
+        from xai_rebel.core import cuda  # numba-cuda is an extra
+
+        problem = program, parameters, starts, spans, times, inputs, scheme, limits
+        cuda.roll_out_jobs(device, *problem, scratch(), torch.as_tensor(out))
+        return out.reshape(len(out), size, width)
+    models, firsts, drive, written = map(_on_host, (parameters, starts, inputs, out))
 
     def launch(jobs: slice) -> None:
-        scratch = scratch_for(program, size, shapes, len(scheme.tableau), width)
-        own = parameters[jobs] if len(parameters) > 1 else parameters
-        kernels.roll_out_jobs(
-            program, own, starts[jobs], spans[jobs], times, inputs, scheme, limits, scratch, out
-        )
+        batch = models[jobs] if len(models) > 1 else models, firsts[jobs], spans[jobs]
+        kernels.roll_out_jobs(program, *batch, times, drive, scheme, limits, scratch(), written)
 
-    work = out.size + len(out) * len(program.entries)
+    work = written.size + len(written) * len(program.entries)
     chunk = -(-len(starts) // (torch.get_num_threads() if work > WORTH_THREADS else 1))
     in_threads(launch, (slice(k, k + chunk) for k in range(0, len(starts), chunk)))
     return out.reshape(len(out), size, width)
+
+
+def _on_host(values: np.ndarray | Tensor) -> np.ndarray:
+    return np.ascontiguousarray(values.cpu().numpy() if isinstance(values, Tensor) else values)
 
 
 def evaluate_terms(
