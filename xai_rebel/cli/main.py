@@ -4,6 +4,8 @@ import sys
 
 import typer
 
+from xai_rebel.cli.attribute import attribute
+from xai_rebel.cli.batch import batch
 from xai_rebel.cli.drift import drift
 from xai_rebel.cli.explain import explain
 from xai_rebel.cli.identify import identify
@@ -18,7 +20,7 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     rich_markup_mode=None,
 )
-for command in (explain, identify, stability, drift, train):
+for command in (explain, identify, stability, attribute, drift, train, batch):
     app.command()(command)
 
 

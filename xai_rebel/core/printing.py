@@ -12,6 +12,7 @@ from xai_rebel.core.equations import Equations
 from xai_rebel.core.library import TIME
 
 DIGITS = 4
+ROUNDING = 1e-12
 
 
 class _Printer(StrPrinter):
@@ -36,24 +37,36 @@ class _Printer(StrPrinter):
 
 
 def weighted_terms(equations: Equations) -> list[list[tuple[float, sympy.Expr]]]:
-    """Each equation's (weight, term) pairs; for a map, those of its increment."""
+    """Each right-hand side's (weight, term) pairs. A map's own variable comes first."""
     terms, table = equations.expansion.library.terms, equations.expansion.weights.T.tolist()
-    return [[(w, term) for w, term in zip(row, terms, strict=True) if w] for row in table]
+    rows = [dict(zip(terms, row, strict=True)) for row in table]
+    if equations.kind == "map":
+        for k, x in enumerate(map(sympy.Symbol, equations.names)):
+            kept = 1 + rows[k].pop(x, 0.0)
+            rows[k] = {x: kept if abs(kept) > ROUNDING else 0.0} | rows[k]
+    return [[(weight, term) for term, weight in row.items() if weight] for row in rows]
 
 
 def term_text(term: sympy.Expr, digits: int | None = DIGITS) -> str:
     return _Printer(digits).doprint(term)
 
 
+def _digits(weight: float, digits: int, is_map: bool) -> int:
+    """In a map, a weight near 1 has the dynamics in its last digits."""
+    return digits + (int(-np.log10(abs(weight - 1))) if is_map and 0 < abs(weight - 1) < 1 else 0)
+
+
 def sides(equations: Equations, digits: int | None = None) -> list[str]:
     """dx/dt of a flow or the next state of a map, as text that SymPy reads."""
-    printer, texts = _Printer(digits), []
-    for name, pairs in zip(equations.names, weighted_terms(equations), strict=True):
-        text = f" + {name}" if equations.kind == "map" else ""
+    texts = []
+    for pairs in weighted_terms(equations):
+        text = ""
         for weight, term in pairs:
-            factor = f"*({printer.doprint(term)})" if term.is_Add else f"*{printer.doprint(term)}"
-            factor = factor[2:] if factor.startswith("*1/") else "" if term == 1 else factor
-            text += f" {'-' if weight < 0 else '+'} {printer.number(abs(weight))}{factor}"
+            places = digits and _digits(weight, digits, equations.kind == "map")
+            number, factor = _Printer(places).number(abs(weight)), term_text(term, digits)
+            product = f"{number}*({factor})" if term.is_Add else f"{number}*{factor}"
+            product = re.sub(r"^1(\.0)?\*", "", re.sub(r"^([^*]+)\*1(/|$)", r"\1\2", product))
+            text += f" {'-' if weight < 0 else '+'} {product}"
         texts.append(re.sub(r"^ \+ |^ (-) ", r"\1", text) or "0")
     return texts
 
@@ -68,36 +81,36 @@ def lines(equations: Equations) -> list[str]:
 
 def to_sympy(equations: Equations) -> dict[sympy.Symbol, sympy.Expr]:
     """Each variable's dx/dt, or for a map its next value."""
-    is_map, symbols = equations.kind == "map", map(sympy.Symbol, equations.names)
     return {
-        x: sympy.Add(x if is_map else 0, *(sympy.Float(w) * term for w, term in pairs))
-        for x, pairs in zip(symbols, weighted_terms(equations), strict=True)
+        sympy.Symbol(name): sympy.Add(*(sympy.Float(weight) * term for weight, term in pairs))
+        for name, pairs in zip(equations.names, weighted_terms(equations), strict=True)
     }
 
 
 def to_latex(equations: Equations) -> str:
     """An `aligned` environment. Names are set as text, never read as commands."""
     names = {
-        sympy.Symbol(name): re.sub(r"(\d+)", r"_{\1}", name)
-        if re.fullmatch(r"[A-Za-z]\d*", name)
-        else r"\mathit{%s}" % name.replace("_", r"\_")  # noqa: UP031
-        for name in equations.names + equations.input_names
+        sympy.Symbol(name): _latex_name(name) for name in equations.names + equations.input_names
     }
-    left, rows = ("{{{}}}'" if equations.kind == "map" else r"\dot{{{}}}"), []
+    is_map, rows = equations.kind == "map", []
     for x, side in to_sympy(equations).items():
-        # A map keeps its lone x apart: a weight near 1 has the dynamics in its last digits.
-        change = side - x if equations.kind == "map" else side
-        rounded = change.xreplace({n: _rounded(n) for n in change.atoms(sympy.Float)})
-        right = sympy.latex(rounded, symbol_names=names)
-        if equations.kind == "map":
-            right = f"{names[x]} {'' if right.startswith('-') else '+ '}{right}"
-        rows.append(f"{left.format(names[x])} &= {right}")
+        rounded = side.xreplace({n: _rounded(n, is_map) for n in side.atoms(sympy.Float)})
+        left = ("{{{}}}'" if is_map else r"\dot{{{}}}").format(names[x])
+        rows.append(f"{left} &= {sympy.latex(rounded, symbol_names=names)}")
     return "\\begin{aligned}\n" + " \\\\\n".join(rows) + "\n\\end{aligned}"
 
 
-def _rounded(number: sympy.Float) -> sympy.Float:
-    is_short = len(f"{abs(number):.15g}") <= 12
-    return number if is_short else sympy.Float(f"{float(number):.{DIGITS}g}")
+def _latex_name(name: str) -> str:
+    if re.fullmatch(r"[A-Za-z]\d*", name):
+        return re.sub(r"(\d+)", r"_{\1}", name)
+    return r"\mathit{" + name.replace("_", r"\_") + "}"
+
+
+def _rounded(number: sympy.Float, is_map: bool) -> sympy.Expr:
+    value = float(number)
+    digits = 15 if len(f"{abs(value):.15g}") <= 12 else _digits(value, DIGITS, is_map)
+    rounded = float(f"{value:.{digits}g}")
+    return sympy.Integer(rounded) if abs(rounded) == 1 else sympy.Float(rounded)
 
 
 def to_numpy(equations: Equations) -> Callable[..., np.ndarray]:

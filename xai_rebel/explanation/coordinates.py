@@ -79,13 +79,25 @@ def _modal_readout(step: np.ndarray, states: np.ndarray) -> np.ndarray:
 
 
 def with_limit_cycles(
-    problem: Latent, linear: Model, late: np.ndarray, dt: float, most: int
+    problem: Latent, linear: Model, late: np.ndarray, dt: float, most: int, saturating: bool
 ) -> Model | None:
-    """Gives the `most` liveliest rotating pairs the cubic terms of a Hopf normal form."""
+    """Gives the `most` liveliest rotating pairs a limit cycle of the right size.
+
+    Either by cubic damping, as in a Hopf normal form, or by a gain that saturates. The second
+    cannot blow up, and like a relu network it is linear far out.
+    """
     rank, library = problem.subspace.rank, problem.library
     x = list(map(sympy.Symbol, library.names))
     frame, per_step = linear.nuisance.reshape(-1, rank), 1 / dt if problem.kind == "flow" else 1.0
-    if not {x[0] ** 3, *x} <= set(library.terms):
+    gains = {
+        symbol: term
+        for term in library.terms
+        if term.func == sympy.tanh
+        for symbol in term.free_symbols
+    }
+    if not set(x) <= set(library.terms) or not (
+        x[0] in gains if saturating else x[0] ** 3 in library.terms
+    ):
         return None
     rates = library.weights(linear.parameters)[:, [library.terms.index(s) for s in x]]
     power = problem.subspace.encode(frame, problem.subspace.project(late)).var(0)
@@ -102,11 +114,16 @@ def with_limit_cycles(
             if problem.kind == "flow"
             else np.linalg.det(np.eye(2) + block) ** 0.5 - 1
         )
-        for a, b in ((i, i + 1), (i + 1, i)):
-            unit = np.eye(rank)[a]
-            added[x[a]] = unit * (CYCLE_PULL * per_step - growth)
-            added[x[a] ** 3] = -unit * CYCLE_PULL * per_step / (1.5 * power[a])
-            added[x[a] * x[b] ** 2] = 0 * unit
+        for a in (i, i + 1):
+            unit, wave = np.eye(rank)[a], np.sqrt(2 * power[a]) * np.sin(np.linspace(0, np.pi, 32))
+            term = gains[x[a]] if saturating else -(x[a] ** 3)
+            bent = sympy.lambdify(x[a], term.xreplace(library.shapes))(wave)
+            # Weighted so that the term's gain falls by the pull from rest to the cycle, where
+            # the linear part then cancels it.
+            on_cycle, at_rest = bent @ wave / (wave @ wave), bent[1] / wave[1]
+            weight = CYCLE_PULL * per_step / (at_rest - on_cycle)
+            added[x[a]] = -unit * (weight * on_cycle + growth)
+            added[term if saturating else -term] = unit * (weight if saturating else -weight)
     return _with_terms(problem, linear, added)
 
 

@@ -7,6 +7,7 @@ import torch
 
 from xai_rebel.analysis.stability import stability as analyse
 from xai_rebel.analysis.verdict import long_run
+from xai_rebel.core.device import use_device
 from xai_rebel.core.equations import Equations
 from xai_rebel.core.errors import InputError
 from xai_rebel.core.pod import Basis
@@ -39,6 +40,7 @@ def explain(
     refine: bool = True,
     stability: bool = True,
     seed: int = 0,
+    device: str = "cpu",
     **network_options: Any,
 ) -> Explanation:
     """Finds a few equations that behave like the network, and measures how far they do.
@@ -58,7 +60,7 @@ def explain(
             f"inputs: explain a part with at most {MOST_UNITS} and {MOST_INPUTS}."
         )
     held = torch.cat(recorded.inputs).median(0).values.cpu() if recorded and is_driven else None
-    with single_threaded_blas(), np.errstate(all="ignore"):
+    with use_device(device), single_threaded_blas(), np.errstate(all="ignore"):
         with watch_progress(lambda *_: None):
             report = analyse(network, held, seed) if stability else None
         fate = report.run if report else long_run(network, held, seed=seed)
@@ -70,7 +72,7 @@ def explain(
             )
             pairs = [(contender.system, contender.basis) for contender in contenders]
         else:
-            pairs, chosen = _as_published(experiment, modes, options)
+            pairs, chosen = _as_published(experiment, modes, options, device)
         report_progress("Testing on new runs", 0.85)
         test = Test(experiment)
         front = tuple(
@@ -105,7 +107,7 @@ def _check(kind: str, coordinates: str, modes: int | None, steps: int) -> None:
 
 
 def _as_published(
-    experiment: Experiment, modes: int | None, options: Options
+    experiment: Experiment, modes: int | None, options: Options, device: str
 ) -> tuple[list[tuple[Equations, Basis]], int]:
     """The paper's pipeline: POD of the long runs, then the threshold search on its coefficients."""
     runs = experiment.long("training")
@@ -121,5 +123,6 @@ def _as_published(
         terms=options.terms,
         refine=False,
         seed=options.seed,
+        device=device,
     )
     return [(solution.system, basis) for solution in fit.front], fit.chosen

@@ -17,6 +17,7 @@ Purpose = Literal["training", "validation", "test"]
 RESTART_STEPS, FEWEST_STEPS = 100, 12
 # Starts are moved by up to this share of each unit's standard deviation.
 NUDGE = 0.2
+CORRELATED = 0.5
 LONG_SAMPLES = 2400
 SETTLING_STEPS, FORGETTING_STEPS = 1500, 300
 
@@ -193,7 +194,18 @@ class Experiment:
         pieces = [
             drives[k][first : first + stretch] for k, first in zip(trials, firsts, strict=True)
         ]
-        return np.reshape(pieces, (count, -1, drives[0].shape[1]))[:, :steps].copy()
+        spliced = np.reshape(pieces, (count, -1, drives[0].shape[1]))[:, :steps].copy()
+        if purpose != "test":
+            # Only by moving correlated inputs apart can one learn which of them acts.
+            alike = (
+                np.abs(np.atleast_2d(np.corrcoef(spliced.reshape(count * steps, -1).T)))
+                > CORRELATED
+            )
+            for channel in np.flatnonzero(np.tril(alike, -1).any(1)):
+                spliced[count // 4 :, :, channel] = self._rng.permutation(spliced[..., channel])[
+                    count // 4 :
+                ]
+        return spliced
 
 
 def late_size(states: np.ndarray) -> np.ndarray:

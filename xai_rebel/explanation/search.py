@@ -85,7 +85,11 @@ def leading_modes(groups: list[Runs], modes: int | None) -> tuple[Basis, list[in
 
 def default_terms(width: int) -> Terms:
     if width > 7:
-        return families.polynomials(1) + Terms((_around_the_leaders,), "leading products")
+        return (
+            families.polynomials(1)
+            + Terms((_around_the_leaders,), "leading products")
+            + families.tanh()
+        )
     return families.polynomials(4 if width <= 3 else 3) + families.tanh() + families.relu()
 
 
@@ -157,11 +161,12 @@ class Reduction:
         self.linear = self._settle(linear, SHORT_HORIZONS[:2])
         if not len(late := self.experiment.late):
             self._enter(self.linear, SHORT_HORIZONS[2:])
-        for pairs in (1, 2) if len(late) and self.options.free_frame else ():
-            if cycle := coordinates.with_limit_cycles(
-                self.problem, self.linear, late, self.dt, pairs
-            ):
-                self._enter(cycle, SHORT_HORIZONS[1:])
+        for saturating in (True, False) if len(late) and self.options.free_frame else ():
+            for pairs in () if self.search.seen else (1, 2):
+                if cycle := coordinates.with_limit_cycles(
+                    self.problem, self.linear, late, self.dt, pairs, saturating
+                ):
+                    self._enter(cycle, SHORT_HORIZONS[1:])
         if not self.search.seen:
             self.search.admits = None
             self.search.fit(self.linear, 8)
@@ -260,8 +265,8 @@ class Reduction:
     def improve(self, budget: float) -> None:
         search = self.search
         search.prune(search.best, patience=1, iterations=4)
-        # A scan of all terms grows with the cube of the modes and, past the usual, finds little.
-        if self.subspace.rank > USUAL_MODES:
+        # A scan of all terms grows with the cube of the modes, so past the usual it needs cause.
+        if self.subspace.rank > USUAL_MODES and not self.misses(2 * FAITHFUL_LOSS):
             return
         search.grow(search.best, self._allowed, budget, patience=3)
         search.prune(search.best, patience=2, iterations=4)

@@ -70,7 +70,10 @@ def search_fronts(experiment: Experiment, modes: int | None, options: Options) -
                 begin(rank)
     report_progress("Adding and pruning terms", 0.45)
     leader = best()
-    leader.improve(BUDGET / (4 if leader.search.best.loss < GOOD_ENOUGH else 1))
+    effort = np.interp(
+        leader.search.best.loss, (GOOD_ENOUGH, 0.1, 0.15, 0.3, 0.4), (0.2, 1, 5, 5, 1)
+    )
+    leader.improve(BUDGET * effort)  # most where it can lift a sketch to a faithful account
     report_progress("Refitting where the network disagrees", 0.7)
     misses = errors_per_run(challenges, predict(*leader.reduced(leader.search.best), challenges))
     if (

@@ -26,6 +26,8 @@ FINALISTS, RUNNERS_UP = 8, 3
 # Score that a model forfeits by blowing up far past data that stay in their range.
 BLOW_UP = 15.0
 FAR_PAST, LONGEST_RUN = 20, 20_000
+NO_SKILL = 0.9
+RIVAL_TERMS = 64
 WINDOWS_PER_HORIZON = 10
 SOLVER_GAP = 1e-5
 
@@ -71,7 +73,7 @@ class Judge:
         )
 
     def solution(self, problem: Shooting, model: Model, held_out_error: float) -> Solution:
-        columns = problem.library.columns(model.support | self.stage.lookahead(model))
+        columns = problem.library.columns(model.support | self.stage.lookahead(model, RIVAL_TERMS))
         local = problem.linearise(model.parameters, columns, model.nuisance, model.loss)
         terms = (
             ()
@@ -101,6 +103,14 @@ class Judge:
         ]
         misses = np.minimum(errors, 1.0) ** 0.5
         return BLOW_UP * (blows_up + float(max(misses[0], misses[1:].mean())))
+
+    def has_skill(self, model: Model) -> bool:
+        """Fast enough dynamics thread short windows through white noise, but predict nothing."""
+        library, trials = self.stage.starts.library, self.samples.trials
+        return (
+            self.samples.is_resolved
+            or holdout.free_run_error(self.samples, library, model, trials, 1) < NO_SKILL
+        )
 
     def is_bounded(self, model: Model) -> bool:
         """Runs far past the first trial, with its inputs repeated."""
@@ -148,10 +158,11 @@ def assess(trained: Stage, final: Stage, judge: Judge, settings: dict[str, Any],
     leaders = {id(model): model for model in search.ranked()[:FINALISTS] + simplest[:3]}
     finalists = [model for model in leaders.values() if search.score(model) < close]
     finalists.sort(key=lambda model: search.score(model) + judge.handicap(model))
+    finalists = list(filter(judge.has_skill, finalists)) or [search.front().get(0, finalists[0])]
     winner = next(filter(judge.solvers_agree, finalists), finalists[0])
     front: list[Model] = []
     for model in sorted((search.front() | {winner.size: winner}).values(), key=lambda m: m.size):
-        if model is winner or not front or model.loss < front[-1].loss:
+        if model is winner or (winner.size and (not front or model.loss < front[-1].loss)):
             front.append(model)
     solutions = []
     for model in front:

@@ -10,7 +10,7 @@ from xai_rebel.identification.front import NEGLIGIBLE, Criterion, Search
 from xai_rebel.identification.least_squares import EXACT, Model, refit
 from xai_rebel.identification.samples import Samples
 from xai_rebel.identification.shooting import Shooting
-from xai_rebel.identification.starts import Starts
+from xai_rebel.identification.starts import MOST_DENSE_WEIGHTS, Starts
 from xai_rebel.identification.thresholds import ThresholdSearch, Variant
 from xai_rebel.identification.weighting import Weighting
 
@@ -104,8 +104,8 @@ class Stage:
                 self.lookahead, budget / 2 * max(1.0, len(self.samples.scale) / 3), reach, tier
             )
 
-    def lookahead(self, model: Model) -> np.ndarray:
-        count = min(MOST_LOOKAHEAD, int(LOOKAHEAD_NUMBERS / self.samples.values.size))
+    def lookahead(self, model: Model, most: int = MOST_LOOKAHEAD) -> np.ndarray:
+        count = min(most, int(LOOKAHEAD_NUMBERS / self.samples.values.size))
         return self.starts.shortlist(model.support, count)
 
     def leaders(self, count: int) -> list[Model]:
@@ -113,6 +113,8 @@ class Stage:
         front, size = self.search.front(), self.search.best.size
         models = sorted(front.values(), key=self.search.score)[:count]
         models += [front[smaller] for smaller in (size - 1, size - 2) if smaller in front]
+        simplest = self.search.front(self.starts.tiers()[0])
+        models += [simplest[own] for own in (size, size - 1) if own in simplest]
         models += [m for tier in self.starts.tiers() for m in self.search.ranked(tier)[:1]]
         return list({model.support.tobytes(): model for model in models}.values())
 
@@ -158,7 +160,7 @@ def discover(samples: Samples, starts: Starts, variant: Variant, rng: np.random.
         thresholds = ThresholdSearch(samples, starts, allowed, variant).run(rng)
         finalists = [c.model for c in thresholds.finalists(thresholds.candidates.values(), 1)]
         report_progress("Pruning", 0.4)
-        for model in [*finalists[:2], *starts.dense()]:
+        for model in [*(m for m in finalists[:2] if m.size <= MOST_DENSE_WEIGHTS), *starts.dense()]:
             if stage.is_exact or stage.problem.work > BUDGET:
                 break
             if fitted := start_from(model):

@@ -142,27 +142,37 @@ class Search:
         )
 
     def prune(self, model: Model, patience: float = np.inf, iterations: int = 6) -> None:
-        """Drops terms down to one, or until `patience` drops in a row have not paid."""
+        """Drops terms down to one, or until `patience` drops in a row have not paid.
+
+        With endless patience the aim is a sketch of the front, so large models shrink in strides.
+        """
         lowest, misses = model, 0
         essential: set[int] = set()
         while model.size > 1 and misses < patience:
             moves = self.moves(model)
-            if not (smaller := moves and self._smaller(moves, essential, iterations)):
+            if not (
+                smaller := moves
+                and self._smaller(moves, essential, iterations, patience == np.inf and misses > 1)
+            ):
                 return
             model, paid = smaller, self.score(smaller) < self.score(lowest)
             lowest, misses = (model, 0) if paid else (lowest, misses + 1)
 
-    def _smaller(self, moves: Moves, essential: set[int], iterations: int) -> Model | None:
+    def _smaller(
+        self, moves: Moves, essential: set[int], iterations: int, hurry: bool
+    ) -> Model | None:
         """Several clearly idle terms go at once. Terms whose loss wrecks the fit are noted."""
         model, score = moves.model, self.score
 
         def is_idle(before: float, after: float) -> bool:
-            return bool(score.misfit(after) - score.misfit(before) < 0.7 * score.term_costs.min())
+            return hurry or bool(
+                score.misfit(after) - score.misfit(before) < 0.7 * score.term_costs.min()
+            )
 
         start = moves.drop_many(model.size // 4 * (model.size > MANY_TERMS), is_idle, essential)
         if start.size < model.size - 1:
             smaller = self._fit_move(model, start, iterations)
-            if smaller and self.score(smaller) < self.score(model):
+            if smaller and (hurry or self.score(smaller) < self.score(model)):
                 return smaller
         drops = [
             k for k in np.argsort(score.of_moves(moves)[:-1, -1]) if moves.drops[k] not in essential

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from xai_rebel.core import terms as families
+from xai_rebel.core.device import use_device
 from xai_rebel.core.errors import InputError
 from xai_rebel.core.progress import report_progress
 from xai_rebel.core.system import Kind
@@ -39,6 +40,7 @@ def identify(
     names: Sequence[str] | None = None,
     input_names: Sequence[str] | None = None,
     seed: int = 0,
+    device: str = "cpu",
 ) -> Fit:
     """Finds dx/dt (`kind="flow"`) or the next state (`kind="map"`) as a short sum of terms.
 
@@ -66,7 +68,7 @@ def identify(
         "variant": asdict(variant),
         "max_terms": max_terms,
     }
-    with single_threaded_blas(), np.errstate(all="ignore"):
+    with use_device(device), single_threaded_blas(), np.errstate(all="ignore"):
         offer = _offer(library, data, samples)
         if not refine:
             return fit_as_published(

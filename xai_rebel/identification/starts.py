@@ -106,5 +106,9 @@ class Starts:
         if support.size <= count:
             return np.ones_like(support)
         gains = np.array([self.regressions[0].gains(*row) for row in enumerate(support)])
-        promise = np.log(gains + 0.02) - self.offer.complexity
+        promise = (
+            np.log(gains + 0.02)
+            - self.offer.complexity
+            - 1e-9 * np.arange(gains.size).reshape(gains.shape)
+        )
         return promise > np.sort(promise, axis=None)[-count - 1]

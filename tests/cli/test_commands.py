@@ -1,0 +1,73 @@
+import json
+import subprocess
+import sys
+
+import numpy as np
+import pytest
+
+from xai_rebel.cli.main import main
+
+
+@pytest.fixture
+def command(monkeypatch, capsys):
+    """Runs the command, and returns its standard output and its message of failure."""
+
+    def run(*arguments):
+        monkeypatch.setattr(sys, "argv", ["xai-rebel", *map(str, arguments)])
+        with pytest.raises(SystemExit) as stop:
+            main()
+        return capsys.readouterr().out, stop.value.code
+
+    return run
+
+
+@pytest.fixture
+def decay(tmp_path):
+    times, path = np.arange(60) / 10, tmp_path / "decay.csv"
+    np.savetxt(path, np.column_stack([times, np.exp(-0.5 * times)]), delimiter=",", header="t,mass")
+    return path
+
+
+def test_identify_prints_only_json_and_writes_the_same(command, decay, tmp_path):
+    output, failure = command("identify", decay, "--json", "--degree", 2, "--out", tmp_path / "out")
+    result = json.loads(output)
+    assert not failure
+    assert result["terms"][0]["coefficient"] == pytest.approx(-0.5)
+    assert result["variables"] == ["mass"]
+    assert json.loads((tmp_path / "out/result.json").read_text()) == result
+
+
+def test_explain_opens_with_whether_to_trust_it(command):
+    output, failure = command("explain", "fmri_settling", "--modes", 1, "--max-terms", 1)
+    assert not failure
+    assert output.startswith("Do not trust")
+    assert "x0' = 0." in output
+    assert "The network settles" in output
+
+
+def test_explain_reads_inputs_from_a_table(command, tmp_path):
+    pulses = np.random.default_rng(0).choice([-1, 0, 1], (800, 3), p=[0.05, 0.9, 0.05])
+    np.savetxt(tmp_path / "pulses.csv", pulses, delimiter=",", header="a,b,c")
+    output, _ = command(
+        "explain", "flip_flop_gru", "--inputs", tmp_path / "pulses.csv", "--modes", 3, "--json"
+    )
+    result = json.loads(output)
+    assert all(any(name in side for side in result["equations"]) for name in result["inputs"])
+    assert len(result["inputs"]) == 3
+    assert result["fidelity"]["error"] < 0.3
+
+
+@pytest.mark.parametrize("verb", ["explain", "identify"])
+@pytest.mark.parametrize("content", [None, b"", b"MATLAB 5.0 MAT-file, cut short"])
+def test_a_bad_file_gets_one_line(command, tmp_path, verb, content):
+    if content is not None:
+        (tmp_path / "bad.mat").write_bytes(content)
+    output, failure = command(verb, tmp_path / "bad.mat", "--dt", 1)
+    assert output == ""
+    assert "bad.mat" in failure
+    assert "\n" not in failure
+
+
+def test_help_does_not_load_the_heavy_libraries():
+    check = "import sys, xai_rebel.cli.main; sys.exit(bool({'torch', 'numpy'} & set(sys.modules)))"
+    assert subprocess.run([sys.executable, "-c", check], check=False).returncode == 0

@@ -1,0 +1,213 @@
+import itertools
+import json
+
+import numpy as np
+import pytest
+import sympy
+import torch
+
+import xai_rebel as rebel
+from xai_rebel.core.distances import unexplained
+from xai_rebel.explanation.latent import Subspace
+from xai_rebel.explanation.probing import Experiment
+from xai_rebel.explanation.search import Options, Reduction, leading_modes
+
+ROTATION = torch.linalg.qr(
+    torch.randn(12, 12, generator=torch.Generator().manual_seed(0)).double()
+)[0]
+
+
+def hidden(step, size):
+    """A 12-unit network whose first coordinates, in a rotated frame, follow `step`."""
+
+    def rotated(state, *inputs):
+        x = state @ ROTATION
+        return torch.cat([step(x[..., :size], *inputs), 0.2 * x[..., size:]], -1) @ ROTATION.T
+
+    return rotated
+
+
+def start_at(*x):
+    return torch.tensor(x, dtype=torch.float64) @ ROTATION[:, : len(x)].T
+
+
+def spiral(x):
+    return x @ x.new_tensor([[0.9, 0.3, 0], [-0.3, 0.9, 0], [0, 0, 0.97]])
+
+
+@pytest.fixture(scope="module")
+def linear():
+    return rebel.explain(hidden(spiral, 3), start=start_at(3, 0, 2))
+
+
+@pytest.fixture(scope="module")
+def cycle():
+    return rebel.explain("fmri_oscillating")
+
+
+def test_a_hidden_linear_system_is_found_with_its_eigenvalues(linear):
+    assert linear.size <= 5
+    rates = torch.linalg.eigvals(linear.system.jacobian(linear.system.start[None])[0]).numpy()
+    np.testing.assert_allclose(np.sort_complex(rates), [0.9 - 0.3j, 0.9 + 0.3j, 0.97], atol=2e-3)
+    assert linear.verdict == {"network": "fixed point", "equations": "fixed point"}
+    assert str(linear).startswith("These equations can be trusted")
+
+
+def test_the_basis_inverts_itself_inside_the_pod_subspace(linear):
+    basis = linear.basis
+    torch.testing.assert_close(basis.decoder @ basis.encoder, torch.eye(3).double())
+    assert (basis.decoder @ ROTATION[:, 3:]).abs().max() < 0.02 * basis.decoder.abs().max()
+
+
+def test_printed_equations_reproduce_the_reported_error(cycle):
+    result = json.loads(json.dumps(cycle.to_dict(), allow_nan=False))
+    symbols, relu = sympy.symbols(result["variables"]), {"relu": lambda x: max(x, 0)}
+    step = sympy.lambdify([symbols], sympy.sympify(result["equations"]), [relu, "math"])
+    mean, encoder, decoder = (
+        np.array(result["basis"][key]) for key in ("mean", "encoder", "decoder")
+    )
+    truth = rebel.simulate(cycle.network, steps=400).states[0].numpy()
+    x = list(
+        itertools.accumulate(range(399), lambda x, _: step(x), initial=(truth[0] - mean) @ encoder)
+    )
+    error = unexplained(truth, mean + np.array(x) @ decoder)
+    assert error == pytest.approx(result["fidelity"]["long_run_error"], rel=1e-6)
+    assert error < 0.1
+
+
+def test_a_limit_cycle_lasts_in_the_equations(cycle):
+    assert cycle.verdict == {"network": "oscillation", "equations": "oscillation"}
+    assert cycle.agreement.period
+    late = (
+        run[0, -2000:]
+        for run in (
+            cycle.predict(steps=30_000),
+            rebel.simulate(cycle.network, steps=30_000).stacked(),
+        )
+    )
+    ours, theirs = (float(run.var(0).sum()) for run in late)
+    assert ours == pytest.approx(theirs, rel=0.3)
+
+
+def test_reported_fidelity_holds_on_new_starts(cycle):
+    own = rebel.simulate(cycle.network, steps=400).states[0]
+    starts = own[::4] + 0.1 * own.std(0) * torch.randn(
+        100, 6, generator=torch.Generator().manual_seed(1)
+    )
+    truth = rebel.simulate(cycle.network, starts, 100).stacked()
+    error = unexplained(
+        truth.flatten(0, 1).numpy(), cycle.predict(starts, 100).flatten(0, 1).numpy()
+    )
+    assert error < 2 * cycle.fidelity.error
+    assert cycle.fidelity.lost_to_reduction + cycle.fidelity.lost_to_equations == pytest.approx(
+        cycle.fidelity.error
+    )
+
+
+def test_loadings_name_brain_regions(cycle):
+    loadings = cycle.loadings["channels"]["x0"]
+    expected = cycle.network.observation.weight @ cycle.basis.decoder[0]
+    assert "LAmy" in loadings
+    np.testing.assert_allclose(list(loadings.values()), expected, atol=1e-10)
+
+
+def test_a_smaller_pick_has_its_own_basis_and_error(cycle):
+    small = cycle.pick(cycle.front[0].system.size)
+    assert small.size < cycle.size
+    assert small.fidelity.long_run_error > cycle.fidelity.long_run_error
+    assert len(small.to_dict()["basis"]["decoder"]) == len(small.equations)
+
+
+def test_flip_flop_equations_hold_all_memories():
+    explanation = rebel.explain("flip_flop_gru")
+    patterns = np.array(list(itertools.product([-1.0, 1.0], repeat=3)))
+    inputs = np.zeros((8, 1000, 3))
+    inputs[:, [0, 5, 10], [0, 1, 2]] = patterns
+    np.testing.assert_allclose(explanation.predict_output(inputs=inputs)[:, -1], patterns, atol=0.3)
+    assert explanation.fidelity.long_run_error < 0.1
+
+
+def test_a_users_module_is_predicted_on_new_inputs():
+    torch.manual_seed(0)
+    model, inputs = torch.nn.GRU(1, 16, batch_first=True), torch.randn(12, 60, 1)
+    explanation = rebel.explain(model, inputs[:10], stability=False)
+    predicted = explanation.predict(inputs=inputs[10:])[:, 1:].flatten(0, 1).numpy()
+    assert (
+        unexplained(model(inputs[10:])[0][:, :-1].flatten(0, 1).detach().numpy(), predicted) < 0.1
+    )
+
+
+def test_divergence_is_a_finding():
+    explanation = rebel.explain(
+        hidden(lambda x: 1.04 * spiral(x) / 0.95, 3), start=start_at(1, 0, 0.1)
+    )
+    assert explanation.verdict["network"] == "divergent"
+    assert "diverges" in str(explanation)
+    assert explanation.fidelity.long_run_error < 0.1
+
+
+def test_chaos_is_kept():
+    explanation = rebel.explain(
+        hidden(
+            lambda x: torch.stack([1 - 1.4 * x[..., 0] ** 2 + x[..., 1], 0.3 * x[..., 0]], -1), 2
+        ),
+        start=start_at(0.1, 0.1),
+        stability=False,
+    )
+    assert explanation.verdict == {"network": "chaos", "equations": "chaos"}
+    assert explanation.model.fate.exponent == pytest.approx(0.419, rel=0.25)
+
+
+@pytest.mark.parametrize("options", [{"coordinates": "pod"}, {"refine": False}])
+def test_plain_pod_coordinates_stay_available(options):
+    explanation = rebel.explain(
+        hidden(spiral, 3), start=start_at(3, 0, 2), modes=3, stability=False, **options
+    )
+    torch.testing.assert_close(explanation.basis.encoder, explanation.basis.decoder.T)
+    assert explanation.fidelity.long_run_error < 0.02
+
+
+def test_the_same_seed_gives_the_same_explanation(linear):
+    assert rebel.explain(hidden(spiral, 3), start=start_at(3, 0, 2)).to_dict() == linear.to_dict()
+
+
+@pytest.mark.parametrize("kind", ["map", "flow"])
+def test_gauss_newton_gradient_matches_finite_differences(kind):
+    network, rng = rebel.load_network("fmri_settling"), np.random.default_rng(0)
+    experiment = Experiment(network, None, rebel.long_run(network), 40, rng)
+    groups = [experiment.long("training"), experiment.restarts("training", 4)]
+    subspace = Subspace(leading_modes(groups, 3)[0], 3)
+    reduction = Reduction(experiment, groups, groups[1], subspace, Options(kind, None, True, 0))
+    reduction.begin()
+    problem, model = reduction.problem, reduction.search.best
+    columns, frame = (
+        problem.library.columns(model.support),
+        model.nuisance + 0.02 * rng.normal(size=model.nuisance.shape),
+    )
+    here = problem.linearise(model.parameters, columns, frame, 0.1)
+    # Along a short piece of the frame's own step, the loss falls at twice the promised rate.
+    there = problem.linearise(model.parameters, columns, frame + 1e-5 * here.response[:, 0], 0.1)
+    assert (here.loss - there.loss) / 1e-5 == pytest.approx(
+        2 * (here.loss - here.residual @ here.residual), rel=0.01
+    )
+
+
+@pytest.mark.parametrize(
+    ("options", "cause"),
+    [
+        ({"modes": 9}, "1 to 6"),
+        ({"kind": "ode"}, "'map' or 'flow'"),
+        ({"steps": 3}, "3 steps"),
+        ({"coordinates": "x"}, "'pod'"),
+    ],
+)
+def test_bad_options_get_their_cause(options, cause):
+    with pytest.raises(rebel.InputError, match=cause):
+        rebel.explain("fmri_settling", **options)
+
+
+def test_a_real_fmri_network(data):
+    explanation = rebel.explain(data / "fmri_plrnn/Sparse_PLRNN_m20pat_11_init_3.mat")
+    assert explanation.size <= 14
+    assert explanation.fidelity.error < 0.1
+    assert explanation.verdict == {"network": "fixed point", "equations": "fixed point"}
