@@ -125,3 +125,14 @@ def test_the_lorenz_plrnn_hides_a_stable_point_beside_its_chaos(data):
     reached = {attractor.type: attractor.reached_from_start for attractor in report.attractors}
     assert (reached["chaotic attractor"], reached["fixed point"]) == (True, False)
     assert report.lyapunov[:3] == pytest.approx([0.0227, -0.0076, -0.0685], abs=0.002)
+
+
+@pytest.mark.parametrize("bend", [-0.3, -0.05, 0.4])
+def test_a_point_on_a_kink_is_judged_by_both_its_sides(system_of, bend):
+    """Each half-turn of this spiral scales it by exp(π a / √(1 − a²)), with a half the trace."""
+    system = system_of(f"y + 0.1*x + {bend}*relu(x)", "-x", start=[1.0, 0.0], dt=0.5)
+    halves = np.array([0.05, 0.05 + bend / 2])
+    times = np.pi / np.sqrt(1 - halves**2)
+    [point] = stability(system, starts=4).fixed_points
+    assert point.eigenvalues[0].real == pytest.approx(halves @ times / times.sum(), abs=1e-3)
+    assert point.stable == (bend == -0.3)

@@ -8,6 +8,7 @@ import torch
 from scipy.integrate import solve_ivp
 from torch import Tensor
 
+from xai_rebel.core.distances import spread_out
 from xai_rebel.core.equations import Equations
 from xai_rebel.core.errors import InputError
 from xai_rebel.core.expansion import Expansion
@@ -17,6 +18,8 @@ from xai_rebel.core.system import System
 NEUTRAL = 1e-9
 # Beyond this many variables, Jacobians are too dear to form at every step or iteration.
 LARGE = 48
+# A fixed point this close to a kink of a relu, relative to its size, lies on it.
+KINK_WIDTH = 1e-9
 FLOW_SAMPLES = 720
 # Farther out, rounding exceeds the tolerance of the solver.
 FLOW_RADIUS = 1e6
@@ -141,9 +144,32 @@ class Dynamics:
         return rows[:, 0] * (1.0 if solution.success else np.nan), rows[-1, 1:].T
 
     def modes(self, points: np.ndarray) -> np.ndarray:
-        """Growth rate + i·angular frequency per step, as `(point, mode)`, slowest mode first."""
-        values = np.linalg.eigvals(np.nan_to_num(self.field_jacobian(points)))
-        return slowest_first(values + 0j if self.is_flow else logarithm(values + 1))
+        """Growth rate + i·angular frequency per step, as `(point, mode)`, slowest mode first.
+
+        On a kink no Jacobian decides stability, so there the leading rate is measured.
+        """
+        slant = np.cos(np.arange(1.0, self.size + 1))
+        nudges = KINK_WIDTH * (1 + length(points))[:, None] * slant
+        left, right = (np.nan_to_num(self.field_jacobian(points + n)) for n in (nudges, -nudges))
+        values = np.linalg.eigvals((left + right) / 2)
+        modes = slowest_first(values + 0j if self.is_flow else logarithm(values + 1))
+        bends, slopes = (abs(part).max((1, 2)) for part in (left - right, left + right))
+        for k in np.flatnonzero(bends > 1e-4 * slopes + 1e-6):
+            rate, rates = self._growth_beside(points[k], bends[k] + slopes[k]), modes[k].real
+            rates[:] = np.where(rates == rates[0], rate, np.minimum(rates, rate))
+        return modes
+
+    def _growth_beside(self, point: np.ndarray, pace: float) -> float:
+        """The growth per step of the most lasting of many small nudges."""
+        gap, stride = 1e3 * KINK_WIDTH * (1 + length(point)), int(np.clip(4 / pace, 1, 64))
+        offsets, gains = np.random.default_rng(0).normal(size=(16, self.size)), []
+        for _ in range(256):
+            offsets *= (gap / length(offsets).clip(1e-150))[:, None]
+            ends = self.run(np.vstack([point, point + offsets]), stride + 1)[:, -1]
+            offsets = np.nan_to_num(ends[1:] - ends[0])
+            gains.append(np.log(length(offsets).clip(1e-16 * gap) / gap))
+        # The window hides the first turning of the nudges, and their swelling within each cycle.
+        return float(np.average(gains, 0, np.hanning(len(gains)) ** 2).max() / stride)
 
     def _field_per_step(self, states: Tensor, inputs: Tensor | None) -> Tensor:
         return self.system.field(states, inputs) * (self.system.dt if self.is_flow else 1.0)
@@ -178,10 +204,7 @@ def slowest_first(modes: np.ndarray) -> np.ndarray:
 
 
 def thinned(states: np.ndarray, count: int) -> np.ndarray:
-    """At most `count` rows, picked by the golden ratio so that no period can alias with them."""
-    if len(states) <= count:
-        return states
-    return states[(np.arange(count) * 0.6180339887498949 % 1 * len(states)).astype(int)]
+    return states[spread_out(len(states), count)]
 
 
 def _check_system(system: Any) -> None:

@@ -14,6 +14,7 @@ from xai_rebel.analysis.orbits import distinct
 from xai_rebel.analysis.records import Attractor, Cycle, FixedPoint, exponents_of
 from xai_rebel.analysis.starts import EARLY_STEPS, checked_starts, newton_seeds, visited_states
 from xai_rebel.analysis.verdict import LongRun, Verdict, follow
+from xai_rebel.core.display import Displayed
 from xai_rebel.core.plain import FORMAT, plain
 from xai_rebel.core.progress import report_progress
 from xai_rebel.core.system import Kind, System
@@ -26,7 +27,7 @@ SPECTRUM_WORK, SPECTRUM_GROWTH, SPECTRUM_STEPS = 8e7, 5000, (4000, 40_000)
 
 
 @dataclass(frozen=True, eq=False)
-class Stability:
+class Stability(Displayed):
     """Everything is in the system's units; rates are per unit of time, which is a step if dt is 1.
 
     `run`, `verdict`, `lyapunov` and `kaplan_yorke` describe the run from the system's own start,

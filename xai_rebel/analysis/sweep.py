@@ -17,6 +17,7 @@ from xai_rebel.analysis.fixed_points import find_fixed_points
 from xai_rebel.analysis.orbits import Orbit, distance_to, distinct, extent
 from xai_rebel.analysis.starts import checked_starts, newton_seeds, visited_states
 from xai_rebel.analysis.verdict import Verdict, follow
+from xai_rebel.core.display import Displayed
 from xai_rebel.core.errors import InputError
 from xai_rebel.core.plain import FORMAT, plain
 from xai_rebel.core.progress import report_progress
@@ -48,7 +49,7 @@ class Bifurcation:
 
 
 @dataclass(frozen=True, eq=False)
-class Sweep:
+class Sweep(Displayed):
     """`verdicts` are those of a short run from the system's own start, one for each value."""
 
     parameter: str
