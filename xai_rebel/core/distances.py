@@ -20,10 +20,10 @@ def unexplained(truth: np.ndarray, model: np.ndarray, variance: float | None = N
 
 
 def spread_out(count: int, most: int) -> np.ndarray:
-    """Up to `most` of `count` indices, by the golden ratio so that no period aliases."""
+    """Up to `most` of `count` indices, picked by the golden ratio so that no period aliases."""
     if count <= most:
         return np.arange(count)
-    return np.sort((np.arange(most) * 0.6180339887498949 % 1 * count).astype(int))
+    return np.sort(np.argpartition(np.arange(count) * 0.6180339887498949 % 1, most)[:most])
 
 
 def wasserstein(a: np.ndarray, b: np.ndarray, points: int = 96) -> float:

@@ -20,7 +20,7 @@ from xai_rebel.identification.starts import Starts
 
 ErrorName = Literal["derivative", "trajectory", "wasserstein", "mixed"]
 ALPHA_RANGE = 0.1, 0.9
-POOL = 512
+POOL, NEAR_LEADERS = 512, 400
 
 
 @dataclass(frozen=True)
@@ -79,13 +79,15 @@ class ThresholdSearch:
         """A random batch, then one batch per round; α is a point's last coordinate."""
         width = 1 + (len(self._paths) if self.variant.thresholds == "per_equation" else 1)
         tried, losses = np.empty((0, width)), np.empty(0)
+        keys_tried: list[tuple[int, ...]] = []
         for turn in range(self.variant.rounds + 1):
             pool = rng.random((POOL, width))
             if turn and self.variant.optimiser == "bayes":
-                # Half of the pool varies the leaders in a few coordinates, as good points cluster.
-                leaders = tried[rng.choice(np.argsort(losses)[:6], POOL // 2)]
-                kept = rng.random(leaders.shape) > 1.5 / width
-                pool[: POOL // 2] = np.where(kept, leaders, pool[: POOL // 2])
+                # Most of the pool varies the leaders in a few coordinates, as good points cluster.
+                leaders = tried[rng.choice(self._leaders(keys_tried), NEAR_LEADERS)]
+                moved = rng.random(leaders.shape) < 2 / width
+                shifts = moved * rng.laplace(scale=0.15, size=leaders.shape)
+                pool[:NEAR_LEADERS] = np.abs(leaders + shifts).clip(max=1 - 1e-9)
             fresh = {
                 key: point for point in pool if (key := self._key(point)) not in self.candidates
             }
@@ -96,11 +98,15 @@ class ThresholdSearch:
             if turn and self.variant.optimiser == "bayes" and len(keys) > self.variant.batch:
                 order = rank_by_promise(tried, losses, pool)
             chosen = order[: self.variant.batch]
-            self._evaluate([keys[k] for k in chosen])
+            keys_tried += [keys[k] for k in chosen]
+            self._evaluate(keys_tried[len(tried) :])
             alphas = np.interp(pool[:, -1], (0, 1), ALPHA_RANGE)
             scores = [self.bic(self.candidates[keys[k]], alphas[k]) for k in chosen]
             tried, losses = np.vstack([tried, pool[chosen]]), np.append(losses, scores)
         return self
+
+    def _leaders(self, keys: list[tuple[int, ...]]) -> np.ndarray:
+        return np.argsort([self.bic(self.candidates[key], 0.5) for key in keys])[:4]
 
     def bic(self, candidate: Candidate, alpha: float, transport: float | None = None) -> float:
         transport = candidate.transport if transport is None else transport
