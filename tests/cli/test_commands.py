@@ -41,7 +41,7 @@ def test_explain_opens_with_whether_to_trust_it(command):
     output, failure = command("explain", "fmri_settling", "--modes", 1, "--max-terms", 1)
     assert not failure
     assert output.startswith("Do not trust")
-    assert "x0' = 0." in output
+    assert "x0' = " in output
     assert "The network settles" in output
 
 

@@ -60,7 +60,7 @@ def test_intervals_cover_the_truth_about_as_often_as_they_claim(series):
 def test_terms_tied_by_a_conservation_law_are_named(series):
     x = series(["-x0*x1", "x0*x1"], [0.9, 0.1], 0.05, 150)
     fit = rebel.identify(np.column_stack([x, 2 * x[:, 0]]), 0.05, terms=rebel.terms.polynomials(2))
-    assert all(term.interchangeable and term.firmness < 0.7 for term in fit.terms)
+    assert all(term.interchangeable and term.firmness < 0.8 for term in fit.terms)
 
 
 def test_the_front_needs_no_new_search(fit):

@@ -12,12 +12,13 @@ from xai_rebel.attribution.comparison import Comparison, Deletion, compare, is_r
 from xai_rebel.attribution.from_network import library_for
 from xai_rebel.attribution.game import Values
 from xai_rebel.attribution.mechanism import Graph
+from xai_rebel.core.display import Displayed
 from xai_rebel.core.errors import InputError
 from xai_rebel.core.plain import FORMAT, plain
 
 
 @dataclass(frozen=True, repr=False)
-class Attribution:
+class Attribution(Displayed):
     """What each player adds to the target, by each method, and how far the methods agree.
 
     `places` holds each sample's trial and first step, and `player_values` `(sample, player)` what

@@ -13,9 +13,9 @@ from xai_rebel.batch import scheduling, store
 from xai_rebel.batch.labels import read_labels
 from xai_rebel.batch.result import WRITTEN, Cohort
 from xai_rebel.batch.workers import VERSION, Job, failure
+from xai_rebel.core.atomic import write_atomically
 from xai_rebel.core.errors import InputError
 from xai_rebel.core.progress import report_progress
-from xai_rebel.files.atomic import write_atomically
 
 TASK = "xai_rebel.batch.task:explain_file"
 SUFFIXES = ".pt", ".pth", ".ckpt", ".bin", ".safetensors", ".npz", ".mat", ".json"

@@ -6,8 +6,8 @@ from typing import Any
 
 import pandas as pd
 
+from xai_rebel.core.atomic import write_atomically
 from xai_rebel.core.plain import FORMAT, plain
-from xai_rebel.files.atomic import write_atomically
 from xai_rebel.report.index import write_index
 
 FORMULA_STARTS = "=", "+", "-", "@", "\t", "\r"

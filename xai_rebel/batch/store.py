@@ -8,7 +8,7 @@ from typing import Any
 import cloudpickle
 
 from xai_rebel.batch.workers import Job, Outcome
-from xai_rebel.files.atomic import write_atomically
+from xai_rebel.core.atomic import write_atomically
 
 RECORD, PAGE = "finished.json", "report.html"
 

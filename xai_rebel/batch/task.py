@@ -4,9 +4,9 @@ import json
 from pathlib import Path
 from typing import Any
 
+from xai_rebel.core.atomic import write_atomically
 from xai_rebel.core.plain import plain
 from xai_rebel.explanation.explain import explain
-from xai_rebel.files.atomic import write_atomically
 from xai_rebel.files.saving import save
 from xai_rebel.report.page import write_report
 

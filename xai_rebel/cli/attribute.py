@@ -9,7 +9,7 @@ import typer
 from xai_rebel.cli import options
 from xai_rebel.cli.explain import Inputs, read_inputs
 from xai_rebel.cli.network_options import with_variant_options
-from xai_rebel.cli.output import progress_bar, show
+from xai_rebel.cli.output import show, working_on
 from xai_rebel.core.errors import InputError
 
 
@@ -44,6 +44,7 @@ def attribute(
     out: options.Out = None,
     json: options.Json = False,
     seed: options.Seed = 0,
+    device: options.Device = "cpu",
     **variant: Any,
 ) -> None:
     """Tell what moves a network, from its equations and by SHAP, and compare the two."""
@@ -52,7 +53,7 @@ def attribute(
         raise InputError(f"The option {min(variant)} is for files of weights: leave it out.")
     if is_saved and out and (out / "result.rebel").resolve() == Path(file).resolve():
         raise InputError("The result would replace the explanation: pass another folder to --out.")
-    with progress_bar():
+    with working_on(device):
         import xai_rebel as rebel
         from xai_rebel.attribution.attribute import checked_methods
         from xai_rebel.files.saving import load
@@ -61,7 +62,9 @@ def attribute(
         if is_saved:
             explanation = load(file)
         else:
-            explanation = rebel.explain(file, trials, stability=False, seed=seed, **variant)
+            explanation = rebel.explain(
+                file, trials, stability=False, seed=seed, device=device, **variant
+            )
             trials = None  # the samples come from the part that the fit has not seen
         result = rebel.attribute(
             explanation,

@@ -40,7 +40,7 @@ def batch(
     max_terms: options.MaxTerms = None,
     steps: Annotated[int | None, typer.Option(help=AS_EXPLAIN)] = None,
     refine: options.Refine = True,
-    device: Annotated[str, typer.Option(help=AS_EXPLAIN)] = "cpu",
+    device: options.Device = "cpu",
     json: options.Json = False,
     seed: options.Seed = 0,
     **variant: Any,

@@ -1,13 +1,12 @@
 """`xai-rebel drift`."""
 
-from dataclasses import dataclass
 from enum import StrEnum
 from typing import Annotated, Any
 
 import typer
 
 from xai_rebel.cli import options
-from xai_rebel.cli.output import Result, progress_bar, show
+from xai_rebel.cli.output import Result, show, working_on
 from xai_rebel.core.errors import InputError
 
 
@@ -20,26 +19,9 @@ def _per_variable(text: str) -> Any:
     return typer.Option(help=f"{text}: one number, or one per variable. [default: from the data]")
 
 
-@dataclass(frozen=True)
-class _Report:
-    posterior: Result
-    extras: dict[str, Result]
-
-    def to_dict(self) -> dict[str, Any]:
-        return self.posterior.to_dict() | {k: part.to_dict() for k, part in self.extras.items()}
-
-    def __str__(self) -> str:
-        return "\n\n".join(map(str, (self.posterior, *self.extras.values())))
-
-
+@options.with_series_options
 def drift(
     file: options.SeriesFile,
-    dt: options.Dt = None,
-    columns: options.Columns = None,
-    drop: options.Drop = None,
-    time: Annotated[str | None, typer.Option(help="The time column.")] = None,
-    trial: Annotated[str | None, typer.Option(help="The column that tells trials apart.")] = None,
-    transpose: options.Transpose = False,
     method: Annotated[
         Method, typer.Option(help="Laplace bands, or the full posterior.")
     ] = Method.map,
@@ -62,21 +44,19 @@ def drift(
     out: options.Out = None,
     json: options.Json = False,
     seed: options.Seed = 0,
+    device: options.Device = "cpu",
+    **reading: Any,
 ) -> None:
     """Infer a drift with error bands from noisy samples of up to three variables."""
     if sparse and hidden:
         raise InputError("Sparse equations need every variable: drop --sparse or --hidden.")
-    with progress_bar():
+    with working_on(device):
         import numpy as np
 
         from xai_rebel.drift.inference import infer_drift
         from xai_rebel.drift.prior import HSGP
-        from xai_rebel.files.series import read_series
 
-        chosen, dropped = options.listed(columns), options.listed(drop)
-        data = read_series(
-            file, dt=dt, columns=chosen, drop=dropped, time=time, trial=trial, transpose=transpose
-        )
+        data = options.read(file, **reading)
         model = {
             "diffusion": _numbers(diffusion),
             "observation_std": _numbers(observation_std),
@@ -97,7 +77,7 @@ def drift(
 
             extras["sparse"] = found = sparse_drift(data, **model)
             extras["second_opinion"] = second_opinion(posterior, found.system)
-    show(_Report(posterior, extras), out, json)
+    show(posterior, out, json, file.name, **extras)
     if out is not None:
         from xai_rebel.report.drift_figures import posterior_figures
 

@@ -34,6 +34,7 @@ def explain(
     out: options.Out = None,
     json: options.Json = False,
     seed: options.Seed = 0,
+    device: options.Device = "cpu",
     **variant: Any,
 ) -> None:
     """Explain a trained network by a few equations."""
@@ -50,6 +51,7 @@ def explain(
             steps=steps,
             refine=refine,
             seed=seed,
+            device=device,
             **variant,
         )
-    show(explanation, out, json)
+    show(explanation, out, json, Path(file).name)

@@ -34,6 +34,7 @@ def identify(
     out: options.Out = None,
     json: options.Json = False,
     seed: options.Seed = 0,
+    device: options.Device = "cpu",
     **reading: Any,
 ) -> None:
     """Find sparse equations for a time series."""
@@ -46,6 +47,12 @@ def identify(
             first = rebel.terms.polynomials(2 if degree is None else degree)
             terms = sum((getattr(rebel.terms, name)() for name in family or ()), first)
         fit = rebel.identify(
-            data, kind=kind.value, terms=terms, max_terms=max_terms, refine=refine, seed=seed
+            data,
+            kind=kind.value,
+            terms=terms,
+            max_terms=max_terms,
+            refine=refine,
+            seed=seed,
+            device=device,
         )
     show(fit, out, json, file.name)

@@ -22,6 +22,7 @@ Out = Annotated[
 ]
 Json = Annotated[bool, typer.Option("--json", help="Print the result as JSON, and nothing else.")]
 Seed = Annotated[int, typer.Option(min=0, help="The same seed gives the same answer.")]
+Device = Annotated[str, typer.Option(help="cpu, or cuda to send large batches of runs to a GPU.")]
 
 
 class Kind(StrEnum):
@@ -36,12 +37,6 @@ MaxTerms = Annotated[int | None, typer.Option(min=0, help="Use at most this many
 Refine = Annotated[bool, typer.Option(help="--no-refine runs REBEL as published.")]
 
 SeriesFile = Annotated[Path, typer.Argument(help="A table or array with one row per sample.")]
-Dt = Annotated[
-    float | None, typer.Option(help="Sampling interval, unless the file has a time column.")
-]
-Columns = Annotated[str | None, typer.Option(help="Columns to use, separated by commas.")]
-Drop = Annotated[str | None, typer.Option(help="Columns to leave out, separated by commas.")]
-Transpose = Annotated[bool, typer.Option("--transpose", help="The file has one row per variable.")]
 
 
 def listed(text: str | None) -> list[str]:

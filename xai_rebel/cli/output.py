@@ -39,6 +39,15 @@ def progress_bar() -> Iterator[None]:
             yield
 
 
+@contextmanager
+def working_on(device: str) -> Iterator[None]:
+    with progress_bar():
+        from xai_rebel.core.device import use_device
+
+        with use_device(device):
+            yield
+
+
 def _compiling_announced() -> AbstractContextManager[Any]:
     """Numba compiles only what its cache on disk lacks."""
     from numba.core.event import Listener, install_listener
@@ -66,12 +75,10 @@ def show(
     print(data if as_json else "\n\n".join(map(str, (result, *extras.values()))), flush=True)
     if out is None:
         return
-    from xai_rebel.files.atomic import write_atomically
+    from xai_rebel.core.atomic import write_atomically
     from xai_rebel.files.saving import save
     from xai_rebel.report.page import write_report
 
-    if hasattr(result, "extras"):
-        result, extras = result.posterior, result.extras  # type: ignore[attr-defined]
     write_atomically(out / "result.json", data + "\n")
     save(result, out / "result.rebel")
     page = write_report(result, out, *extras.values(), title=title)

@@ -1,12 +1,13 @@
 """`xai-rebel stability`."""
 
+from pathlib import Path
 from typing import Annotated, Any
 
 import typer
 
 from xai_rebel.cli import options
 from xai_rebel.cli.network_options import NetworkFile, with_variant_options
-from xai_rebel.cli.output import progress_bar, show
+from xai_rebel.cli.output import show, working_on
 from xai_rebel.core.errors import InputError
 
 
@@ -27,12 +28,13 @@ def stability(
     out: options.Out = None,
     json: options.Json = False,
     seed: options.Seed = 0,
+    device: options.Device = "cpu",
     **variant: Any,
 ) -> None:
     """Find a network's fixed points, cycles, attractors and Lyapunov exponents."""
     if (sweep is None) != (between is None):
         raise InputError("A sweep needs a parameter and a range: pass --sweep NAME --between A B.")
-    with progress_bar():
+    with working_on(device):
         from xai_rebel.analysis import stability as reports
         from xai_rebel.analysis import sweep as sweeps
         from xai_rebel.networks.loading import load_network
@@ -43,7 +45,7 @@ def stability(
             result = sweeps.sweep(network, sweep, *between, count=count, input=held, seed=seed)
         else:
             result = reports.stability(network, held, seed, starts=starts)
-    show(result, out, json)
+    show(result, out, json, Path(file).name)
     if out is not None:
         from xai_rebel.report.stability_figures import stability_figures
 

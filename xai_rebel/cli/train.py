@@ -6,7 +6,7 @@ from typing import Annotated, Any
 import typer
 
 from xai_rebel.cli import options
-from xai_rebel.cli.output import progress_bar, show
+from xai_rebel.cli.output import show, working_on
 from xai_rebel.core.errors import InputError
 
 
@@ -27,6 +27,7 @@ def train(
     out: options.Out = None,
     as_json: options.Json = False,
     seed: options.Seed = 0,
+    device: options.Device = "cpu",
     **reading: Any,
 ) -> None:
     """Train a PLRNN on a time series, and save it for explain."""
@@ -37,7 +38,7 @@ def train(
         raise InputError(f"{target} already exists: pass --out with a folder, or . to replace it.")
     series = options.read(file, **reading)
     target.parent.mkdir(parents=True, exist_ok=True)
-    with progress_bar():
+    with working_on(device):
         result = training.train(
             series,
             units=units,

@@ -8,6 +8,7 @@ import numpy as np
 import sympy
 
 from xai_rebel.core import printing
+from xai_rebel.core.display import Displayed
 from xai_rebel.core.equations import Equations
 from xai_rebel.core.errors import InputError
 from xai_rebel.core.plain import FORMAT
@@ -24,7 +25,7 @@ P = TypeVar("P", bound=Point)
 
 
 @dataclass(frozen=True, repr=False)
-class OnAFront(Generic[P]):
+class OnAFront(Displayed, Generic[P]):
     """`front` holds models of growing size, and `chosen` indexes the one that is the result."""
 
     front: tuple[P, ...]

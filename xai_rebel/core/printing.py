@@ -51,7 +51,7 @@ def term_text(term: sympy.Expr, digits: int | None = DIGITS) -> str:
     return _Printer(digits).doprint(term)
 
 
-def _digits(weight: float, digits: int, is_map: bool) -> int:
+def digits_for(weight: float, digits: int, is_map: bool) -> int:
     """In a map, a weight near 1 has the dynamics in its last digits."""
     return digits + (int(-np.log10(abs(weight - 1))) if is_map and 0 < abs(weight - 1) < 1 else 0)
 
@@ -62,7 +62,7 @@ def sides(equations: Equations, digits: int | None = None) -> list[str]:
     for pairs in weighted_terms(equations):
         text = ""
         for weight, term in pairs:
-            places = digits and _digits(weight, digits, equations.kind == "map")
+            places = digits and digits_for(weight, digits, equations.kind == "map")
             number, factor = _Printer(places).number(abs(weight)), term_text(term, digits)
             product = f"{number}*({factor})" if term.is_Add else f"{number}*{factor}"
             product = re.sub(r"^1(\.0)?\*", "", re.sub(r"^([^*]+)\*1(/|$)", r"\1\2", product))
@@ -94,9 +94,9 @@ def to_latex(equations: Equations) -> str:
     }
     is_map, rows = equations.kind == "map", []
     for x, side in to_sympy(equations).items():
-        rounded = side.xreplace({n: _rounded(n, is_map) for n in side.atoms(sympy.Float)})
+        short = side.xreplace({n: rounded(n, is_map) for n in side.atoms(sympy.Float)})
         left = ("{{{}}}'" if is_map else r"\dot{{{}}}").format(names[x])
-        rows.append(f"{left} &= {sympy.latex(rounded, symbol_names=names)}")
+        rows.append(f"{left} &= {sympy.latex(short, symbol_names=names)}")
     return "\\begin{aligned}\n" + " \\\\\n".join(rows) + "\n\\end{aligned}"
 
 
@@ -106,11 +106,11 @@ def _latex_name(name: str) -> str:
     return r"\mathit{" + name.replace("_", r"\_") + "}"
 
 
-def _rounded(number: sympy.Float, is_map: bool) -> sympy.Expr:
+def rounded(number: sympy.Float, is_map: bool = False) -> sympy.Expr:
     value = float(number)
-    digits = 15 if len(f"{abs(value):.15g}") <= 12 else _digits(value, DIGITS, is_map)
-    rounded = float(f"{value:.{digits}g}")
-    return sympy.Integer(rounded) if abs(rounded) == 1 else sympy.Float(rounded)
+    digits = 15 if len(f"{abs(value):.15g}") <= 12 else digits_for(value, DIGITS, is_map)
+    short = float(f"{value:.{digits}g}")
+    return sympy.Integer(short) if abs(short) == 1 else sympy.Float(short)
 
 
 def to_numpy(equations: Equations) -> Callable[..., np.ndarray]:

@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 import torch
 
+from xai_rebel.core.display import Displayed
 from xai_rebel.core.equations import Equations
 from xai_rebel.core.errors import InputError
 from xai_rebel.core.expansion import Expansion
@@ -18,7 +19,7 @@ from xai_rebel.drift.prior import HSGP
 
 
 @dataclass(frozen=True, repr=False)
-class DriftPosterior:
+class DriftPosterior(Displayed):
     """A Gaussian-process drift given the data: Laplace's approximation, or draws from NUTS.
 
     `system`, `coefficients` and `log_likelihood` always belong to the most probable drift.

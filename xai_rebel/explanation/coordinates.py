@@ -163,7 +163,8 @@ def kink_frame(problem: Latent, form: dict[str, Tensor]) -> tuple[np.ndarray, in
     basis = np.linalg.qr(np.column_stack([states[:, :rank], np.ones(len(states))]))[0]
     bends = np.maximum(states @ slopes + offsets, 0)
     bends -= basis @ (basis.T @ bends)
-    left, chosen = bends @ effects.T, []
+    left = bends @ effects.T
+    chosen: list[int] = []
     directions, floor = (
         slopes[:rank] / np.linalg.norm(slopes, axis=0).clip(1e-300),
         3e-3 * (left**2).sum(),

@@ -5,11 +5,14 @@ from dataclasses import dataclass
 import numpy as np
 import torch
 from scipy.signal import welch
+from torch import Tensor
 
 from xai_rebel.core.distances import sinkhorn, unexplained
 from xai_rebel.core.equations import Equations
 from xai_rebel.core.pod import Basis
+from xai_rebel.core.system import System
 from xai_rebel.explanation.probing import NUDGE, SETTLING_STEPS, Experiment, Runs
+from xai_rebel.networks.network import Network
 
 TEST_RUNS, RUNS_PER_NUDGE = 48, 12
 HORIZONS = 1, 3, 10, 30
@@ -50,6 +53,14 @@ def predict(system: Equations, basis: Basis, runs: Runs) -> np.ndarray:
     return basis.decode(
         system.run(starts, runs.states.shape[1], torch.from_numpy(runs.inputs))
     ).numpy()
+
+
+def observed(network: System, states: Tensor) -> Tensor:
+    """The network's output channels for `(run, time, unit)` states; it may have none."""
+    if not isinstance(network, Network) or not network.output_names:
+        return states[..., :0]
+    with torch.no_grad():
+        return network.observe(states.to(network.start)).cpu()
 
 
 def errors_per_run(runs: Runs, predicted: np.ndarray) -> np.ndarray:
@@ -106,9 +117,9 @@ class Test:
             },
             long_run_error=float(errors_per_run(self.long, long).mean()),
             long_run_steps=self.long.states.shape[1],
-            output_error=None
-            if self._outputs is None
-            else unexplained(self._outputs, self._observe(predicted)),
+            output_error=unexplained(self._outputs, self._observe(predicted))
+            if self._outputs.size
+            else None,
             attractor_distance=sinkhorn(true_cloud, cloud)
             / max(self.long.variance, true_cloud.var(0).sum()),
             spectrum_overlap=_overlap(
@@ -120,17 +131,8 @@ class Test:
             },
         )
 
-    def _observe(self, states: np.ndarray) -> np.ndarray | None:
-        network = self.experiment.network
-        if not getattr(network, "output_names", ()):
-            return None
-        with torch.no_grad():
-            return (
-                network.observe(torch.from_numpy(states).to(network.start))
-                .flatten(0, 1)
-                .cpu()
-                .numpy()
-            )
+    def _observe(self, states: np.ndarray) -> np.ndarray:
+        return observed(self.experiment.network, torch.from_numpy(states)).flatten(0, 1).numpy()
 
 
 def _overlap(truth: np.ndarray, model: np.ndarray) -> float:

@@ -17,7 +17,7 @@ from xai_rebel.core.pod import Basis
 from xai_rebel.core.system import System, simulate
 from xai_rebel.core.trajectories import Trajectories
 from xai_rebel.explanation import wording
-from xai_rebel.explanation.fidelity import Fidelity
+from xai_rebel.explanation.fidelity import Fidelity, observed
 from xai_rebel.explanation.second_opinion import SecondOpinion, second_opinion
 
 # Long enough for a haemodynamic response to a held state to level off.
@@ -83,13 +83,9 @@ class Explanation(OnAFront[Reduced]):
         """How far each unit and observed channel moves when a coordinate rises by one."""
         tables = {"units": (self.network.names, self.basis.decoder)}
         if channels := getattr(self.network, "output_names", ()):
+            held = self.basis.decoder[:, None].expand(-1, HELD_STEPS, -1)
             above, below = (
-                self._observe(
-                    (self.basis.mean + sign * self.basis.decoder)[:, None].expand(
-                        -1, HELD_STEPS, -1
-                    )
-                )[:, -1]
-                for sign in (1, -1)
+                observed(self.network, self.basis.mean + shift)[:, -1] for shift in (held, -held)
             )
             tables["channels"] = channels, (above - below) / 2
         return {
@@ -110,7 +106,7 @@ class Explanation(OnAFront[Reduced]):
         self, starts: Any = None, steps: int | None = None, inputs: Any = None
     ) -> Tensor:
         """The same prediction, passed through the network's observation model."""
-        return self._observe(self.predict(starts, steps, inputs))
+        return observed(self.network, self.predict(starts, steps, inputs))
 
     def second_opinion(self) -> SecondOpinion:
         """Where the equations leave the band of a Gaussian process on the same coordinates."""
@@ -119,11 +115,6 @@ class Explanation(OnAFront[Reduced]):
         return second_opinion(
             Trajectories(coordinates, self.runs.inputs, self.runs.dt, *names), self.system
         )
-
-    def _observe(self, states: Tensor) -> Tensor:
-        observe = getattr(self.network, "observe", lambda z: z[..., :0])
-        with torch.no_grad():
-            return observe(states.to(self.network.start)).cpu()
 
     def to_dict(self) -> dict[str, Any]:
         reports = {

@@ -10,9 +10,9 @@ from zipfile import ZIP_DEFLATED, BadZipFile, ZipFile
 
 import numpy as np
 
+from xai_rebel.core.atomic import write_atomically
 from xai_rebel.core.errors import InputError
 from xai_rebel.core.plain import FORMAT
-from xai_rebel.files.atomic import write_atomically
 from xai_rebel.files.trees import from_tree, to_tree
 
 TREE = "xai_rebel.json"

@@ -81,16 +81,16 @@ def _intervals(samples: Samples, curve: np.ndarray, trial: slice) -> tuple[np.nd
         return path[:-1], times[:-1], inputs, np.ones((len(inputs), 1)), np.diff(path, axis=0)
     half = np.diff(times)[:, None] / 2
     points = (times[:-1, None] + half * (1 + GAUSS_NODES)).ravel()
-    states, path = [], []
+    states, sampled = [], []
     for x in curve[trial].T:
         seen = ~np.isnan(x)
         # High degrees ring across gaps.
         degree = 5 if seen.all() and len(x) > 5 else 3 if seen.sum() > 3 else 1
         spline = make_interp_spline(times[seen], x[seen], degree)
         states.append(spline(points.clip(times[seen][0], times[seen][-1])))
-        path.append(spline(times.clip(times[seen][0], times[seen][-1])))
+        sampled.append(spline(times.clip(times[seen][0], times[seen][-1])))
     held = np.repeat(inputs, len(GAUSS_NODES), axis=0)
-    return np.transpose(states), points, held, half * GAUSS_WEIGHTS, np.diff(path).T
+    return np.transpose(states), points, held, half * GAUSS_WEIGHTS, np.diff(sampled).T
 
 
 def _windows(samples: Samples, width: int) -> sparse.csr_array:
@@ -135,7 +135,7 @@ class Regression:
         self.rows, count = design.shape
         unit, self._norms = _unit_columns(design)
         scaled, self._target_norms = _unit_columns(targets)
-        triangle = np.linalg.qr(np.hstack([unit, scaled]), mode="r")
+        triangle = np.asarray(np.linalg.qr(np.hstack([unit, scaled]), mode="r"))
         self._design, self._targets = triangle[:, :count], triangle[:, count:]
 
     def solve(self, equation: int, support: np.ndarray) -> np.ndarray:
@@ -192,7 +192,8 @@ class Regression:
         """For each size in turn, the support of lowest ln(misfit) + penalties, by beam search."""
         terms = np.flatnonzero(allowed)
         both = np.column_stack([self._design[:, terms], self._targets[:, equation]])
-        left = np.linalg.qr(both, mode="r")[None]  # per member: what its terms leave of each column
+        # Per member of the beam: what its terms leave of each column.
+        left = np.asarray(np.linalg.qr(both, mode="r"))[None]
         members: list[frozenset[int]] = [frozenset()]
         paid = np.zeros(1)
         for _ in range(min(largest, len(terms))):

@@ -6,6 +6,7 @@ from pathlib import Path, PurePath
 from typing import Any
 from urllib.parse import quote
 
+from xai_rebel.core.atomic import write_atomically
 from xai_rebel.report.markup import TEMPLATES
 
 
@@ -22,8 +23,7 @@ def write_index(rows: Sequence[Mapping[str, Any]], folder: str | PathLike[str]) 
     filled = [key for key in columns if any(row.get(key) for row in cells)]
     page = TEMPLATES.get_template("index.html").render(title="Batch", rows=cells, columns=filled)
     path = Path(folder) / "index.html"
-    path.parent.mkdir(parents=True, exist_ok=True)
-    path.write_text(page, encoding="utf-8", errors="replace")
+    write_atomically(path, page.encode(errors="replace"))
     return path
 
 

@@ -13,6 +13,7 @@ import matplotlib
 from markupsafe import Markup
 from matplotlib.figure import Figure
 
+from xai_rebel.core.atomic import write_atomically
 from xai_rebel.core.errors import InputError
 from xai_rebel.core.front import r_squared
 from xai_rebel.report.markup import TEMPLATES
@@ -26,8 +27,7 @@ def write_report(result: Any, folder: str | PathLike[str], *extras: Any, title: 
     """Writes `report.html` into the folder. `extras` are further results for the same page."""
     page = TEMPLATES.get_template("page.html").render(results=(result, *extras), title=title)
     path = Path(folder) / PAGE
-    path.parent.mkdir(parents=True, exist_ok=True)
-    path.write_text(page, encoding="utf-8", errors="replace")
+    write_atomically(path, page.encode(errors="replace"))
     return path
 
 

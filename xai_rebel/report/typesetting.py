@@ -28,7 +28,7 @@ class _Printer(MathMLPresentationPrinter):
         return node
 
     def _print_Float(self, number: sympy.Float) -> Any:
-        return self._leaf("mn", f"{float(printing._rounded(number)):.12g}".replace("-", "−"))
+        return self._leaf("mn", f"{float(printing.rounded(number)):.12g}".replace("-", "−"))
 
 
 def typeset(equations: Equations) -> list[tuple[Markup, list[Markup]]]:
@@ -36,11 +36,11 @@ def typeset(equations: Equations) -> list[tuple[Markup, list[Markup]]]:
     rows = []
     for name, pairs in zip(equations.names, printing.weighted_terms(equations), strict=True):
         x, is_map = _mathml(sympy.Symbol(name)), equations.kind == "map"
-        pieces = [x] if is_map else []
+        pieces: list[str] = []
         for weight, term in pairs:
             sign = "−" if weight < 0 else "+" if pieces else ""
             operator = f'<mo form="{"infix" if pieces else "prefix"}">{sign}</mo>' * bool(sign)
-            pieces.append(operator + _weighted(abs(weight), term))
+            pieces.append(operator + _weighted(abs(weight), term, is_map))
         left = (
             f"<mrow>{x}</mrow><mo>′</mo>"
             if is_map
@@ -51,15 +51,16 @@ def typeset(equations: Equations) -> list[tuple[Markup, list[Markup]]]:
     return rows
 
 
-def _weighted(weight: float, term: sympy.Expr) -> str:
-    digits, _, power = f"{weight:.{printing.DIGITS}g}".partition("e")
+def _weighted(weight: float, term: sympy.Expr, is_map: bool) -> str:
+    places = printing.digits_for(weight, printing.DIGITS, is_map)
+    digits, _, power = f"{weight:.{places}g}".partition("e")
     text = f"<mn>{digits}</mn>"
     if power:
         text += f"<mo>×</mo><msup><mn>10</mn><mn>{str(int(power)).replace('-', '−')}</mn></msup>"
     if term == 1:
         return text
     factor = f"<mrow><mo>(</mo>{_mathml(term)}<mo>)</mo></mrow>" if term.is_Add else _mathml(term)
-    return f'{text}<mspace width="0.2em"></mspace>{factor}'
+    return factor if weight == 1 else f'{text}<mspace width="0.2em"></mspace>{factor}'
 
 
 def _mathml(term: sympy.Expr) -> str:
