@@ -12,7 +12,6 @@ from xai_rebel.core.equations import Equations
 from xai_rebel.core.pod import Basis
 from xai_rebel.core.system import System
 from xai_rebel.explanation.probing import NUDGE, SETTLING_STEPS, Experiment, Runs
-from xai_rebel.networks.network import Network
 
 TEST_RUNS, RUNS_PER_NUDGE = 48, 12
 HORIZONS = 1, 3, 10, 30
@@ -57,10 +56,9 @@ def predict(system: Equations, basis: Basis, runs: Runs) -> np.ndarray:
 
 def observed(network: System, states: Tensor) -> Tensor:
     """The network's output channels for `(run, time, unit)` states; it may have none."""
-    if not isinstance(network, Network) or not network.output_names:
-        return states[..., :0]
+    observe = getattr(network, "observe", lambda z: z[..., :0])
     with torch.no_grad():
-        return network.observe(states.to(network.start)).cpu()
+        return observe(states.to(network.start)).cpu()
 
 
 def errors_per_run(runs: Runs, predicted: np.ndarray) -> np.ndarray:
@@ -132,7 +130,10 @@ class Test:
         )
 
     def _observe(self, states: np.ndarray) -> np.ndarray:
-        return observed(self.experiment.network, torch.from_numpy(states)).flatten(0, 1).numpy()
+        network = self.experiment.network
+        if not getattr(network, "output_names", ()):
+            return np.empty(0)
+        return observed(network, torch.from_numpy(states)).flatten(0, 1).numpy()
 
 
 def _overlap(truth: np.ndarray, model: np.ndarray) -> float:
