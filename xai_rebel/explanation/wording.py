@@ -24,8 +24,11 @@ FATES = {
 
 def trust(fidelity: Fidelity, network: LongRun, equations: LongRun) -> str:
     error = max(fidelity.error, fidelity.long_run_error)
-    share = int(100 * np.clip(1 - error, 0, 0.99))
-    finding = f"they reproduce {share}% of the network's variance on runs of {fidelity.steps} steps"
+    output_error = fidelity.output_error or 0.0
+    finding = f"they reproduce {_share(error)} of the network's variance"
+    if not output_error <= max(error, FAITHFUL):
+        finding += f" ({_share(output_error)} of its output's)"
+    finding += f" on runs of {fidelity.steps} steps"
     flaws = []
     if fidelity.diverged_share:
         flaws.append(f"blow up on {fidelity.diverged_share:.0%} of the test runs")
@@ -34,9 +37,13 @@ def trust(fidelity: Fidelity, network: LongRun, equations: LongRun) -> str:
     finding += f", and {' and '.join(flaws) or 'share its long-run fate'}."
     if not error <= ROUGH:
         return f"Do not trust these equations: {finding}"
-    if flaws or error > FAITHFUL:
+    if flaws or error > FAITHFUL or not output_error <= ROUGH:
         return f"Take these equations as a sketch only: {finding}"
     return f"These equations can be trusted near the network's runs: {finding}"
+
+
+def _share(error: float) -> str:
+    return f"{int(100 * np.clip(np.nan_to_num(1 - error), 0, 0.99))}%"
 
 
 def describe(explanation: "Explanation") -> str:
