@@ -84,7 +84,7 @@ class Dynamics:
         """
         system = self._rough if rough else self._fine
         states = system.run(self._states(starts), steps, self._inputs(len(starts), steps))
-        return states.cpu().numpy() / self.scale
+        return np.divide(values := states.cpu().numpy(), self.scale, out=values)
 
     def field(self, points: np.ndarray) -> np.ndarray:
         """The change per step at `(point, state)`."""

@@ -6,7 +6,7 @@ from typing import Any, Literal
 import numpy as np
 from scipy.fft import rfft
 
-from xai_rebel.analysis.dynamics import NEUTRAL, Dynamics, length, thinned
+from xai_rebel.analysis.dynamics import LARGE, NEUTRAL, Dynamics, length, thinned
 from xai_rebel.analysis.lyapunov import leading_exponent
 from xai_rebel.analysis.newton import descend, is_still
 from xai_rebel.core.system import System
@@ -56,7 +56,7 @@ def follow(
     most_steps: int = MOST_STEPS,
 ) -> tuple[LongRun, np.ndarray]:
     """The fate of a run and its late states: for a fixed point, only that point."""
-    states = dynamics.run(start[None], steps)[0]
+    states = _run_unless_at_rest(dynamics, start, steps)
     run, late = _judge(dynamics, states, rng)
     if run.verdict == "fixed point" and run.exponent * dynamics.system.dt > NEUTRAL:
         # Only an exactly balanced start stays on an unstable point, as zero does without a bias.
@@ -78,6 +78,18 @@ def follow(
     if chaotic_until and run.verdict != "chaos":
         preface += f"A chaotic transient filled much of the first {chaotic_until:,} steps. "
     return replace(run, reason=preface + run.reason, steps=len(states)), late
+
+
+def _run_unless_at_rest(dynamics: Dynamics, start: np.ndarray, steps: int) -> np.ndarray:
+    """A large network's steps are dear, so its run ends early if it has plainly come to rest."""
+    states = dynamics.run(start[None], steps // 10 if dynamics.size > LARGE else steps)[0]
+    if len(states) == steps or _is_at_rest(states[len(states) // 2 :]):
+        return states
+    return np.concatenate([states, dynamics.run(states[-1:], steps - len(states) + 1)[0, 1:]])
+
+
+def _is_at_rest(states: np.ndarray) -> bool:
+    return bool(np.ptp(states, axis=0).max() <= 1e-11 * (1 + length(states[-1])))
 
 
 def _judge(
@@ -107,12 +119,11 @@ def _judge(
 def _resting_point(dynamics: Dynamics, late: np.ndarray) -> tuple[np.ndarray, float, str] | None:
     """The fixed point that the run has reached or must reach, its slowest rate, and why."""
     recent = late[-len(late) // 5 :]
-    at_rest = np.ptp(recent, axis=0).max() <= 1e-11 * (1 + length(late[-1]))
     points, speeds = descend(dynamics, recent.mean(0, keepdims=True))
     if not is_still(points, speeds)[0]:
         return None
     point, rate = points[0], float(dynamics.modes(points)[0, 0].real)
-    if at_rest:
+    if _is_at_rest(recent):
         return point, rate, "The run comes to rest."
     earlier, later = (length(part - point).max() for part in (late[: -len(recent)], recent))
     if later > 1.001 * earlier or not must_decay(dynamics, point, rate, thinned(recent, 128)[None]):

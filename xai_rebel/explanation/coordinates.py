@@ -127,6 +127,13 @@ def with_limit_cycles(
     return _with_terms(problem, linear, added)
 
 
+def with_leak(problem: Latent, model: Model, leak: float, dt: float) -> Model:
+    """Every coordinate loses this further share of itself in each step."""
+    rates = -leak / (dt if problem.kind == "flow" else 1) * np.eye(problem.subspace.rank)
+    own = map(sympy.Symbol, problem.library.names)
+    return _with_terms(problem, model, dict(zip(own, rates, strict=True))) if leak else model
+
+
 def _with_terms(problem: Latent, model: Model, added: dict[sympy.Expr, np.ndarray]) -> Model:
     """Adds each term's weights, one per equation, if the library has the term."""
     library, parameters = problem.library, model.parameters.copy()

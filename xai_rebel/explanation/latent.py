@@ -18,7 +18,7 @@ from xai_rebel.core.library import Library
 from xai_rebel.core.pod import Basis
 from xai_rebel.core.system import Kind
 from xai_rebel.explanation.probing import Runs, late_size
-from xai_rebel.identification.least_squares import Linearisation
+from xai_rebel.identification.least_squares import Linearisation, Model
 
 ENCODER_RIDGE = 2e-4
 # Rescaling a coordinate changes no run, so only damping keeps such steps finite.
@@ -138,6 +138,14 @@ class Latent:
         self.work += out.size + 20 * len(out) * len(scale) + 30_000
         return out.reshape(len(starts), steps, *out.shape[1:])
 
+    def stays_finite(self, model: Model) -> bool:
+        columns, frame = (
+            self.library.columns(model.support),
+            model.nuisance.reshape(-1, self.subspace.rank),
+        )
+        runs = (self.run(group, model.parameters, columns, frame, "none") for group in self.groups)
+        return all(np.isfinite(run[:, -1]).all() for run in runs)
+
     def linearise(
         self, parameters: np.ndarray, columns: np.ndarray, nuisance: np.ndarray, expected: float
     ) -> Linearisation | None:
@@ -174,7 +182,8 @@ class Latent:
         reduced = gram[:own, :own] - gram[own:, :own].T @ response
         norms = np.sqrt(reduced.diagonal().clip(1e-300))
         sizes, directions = np.linalg.eigh((reduced / np.outer(norms, norms)).clip(-1, 1))
-        root = np.sqrt(sizes.clip(0))[:, None] * directions.T * norms
+        # An input that these runs never switch on must stay without effect, not get rounding's.
+        root = np.sqrt(sizes.clip(0))[:, None] * directions.T * norms * (reduced.diagonal() > 0)
         damped = partial(self._eliminate, gram, nuisance)
         return Linearisation(float(gram[0, 0]), root[:, 0], root[:, 1:], nuisance, response, damped)
 

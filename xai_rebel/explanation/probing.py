@@ -69,6 +69,7 @@ class Experiment:
             for trial in trials
         ]
         self.start = trials[0].states[0, 0]
+        self._longest = max(trial.states.shape[1] for trial in trials)
         self._trials = (
             _split(trials)
             if self.is_driven
@@ -121,7 +122,7 @@ class Experiment:
         if self.is_driven and purpose != "test" and len(chosen) * steps < LONG_SAMPLES // 2:
             # Too few inputs were given to fit on, but the network can be asked about others.
             starts = np.resize(runs.states[:, 0], (spare or 1, len(self.start)))
-            steps = min(self.steps, 2 * steps)
+            steps = min(self.steps, max(2 * steps, self._longest))
             made = self.run(starts, steps, self._spliced_inputs(purpose, len(starts), steps))
             return made if np.isfinite(made.states).all() else runs
         return runs

@@ -20,7 +20,8 @@ from xai_rebel.explanation import coordinates
 from xai_rebel.explanation.fate import Fate
 from xai_rebel.explanation.latent import Group, Latent, Subspace
 from xai_rebel.explanation.probing import Experiment, Runs
-from xai_rebel.identification.front import Criterion, Search
+from xai_rebel.identification.criterion import Criterion
+from xai_rebel.identification.front import Search
 from xai_rebel.identification.least_squares import Model, refit
 from xai_rebel.identification.regression import WeakForm
 from xai_rebel.identification.samples import Samples
@@ -41,6 +42,7 @@ SHORT_HORIZONS = 6, 24, 80
 LOOKAHEAD, SCAN_WIDTH, USES_OF_A_SCAN = 48, 96, 4
 MOST_POLYNOMIAL_MODES, MOST_WEIGHTS = 6, 90
 WRONG_FATE = 1000.0
+LEAKS = 0.0, 0.01, 0.03, 0.1
 
 
 class Readability(Criterion):
@@ -169,7 +171,7 @@ class Reduction:
                     self._enter(cycle, SHORT_HORIZONS[1:])
         if not self.search.seen:
             self.search.admits = None
-            self.search.fit(self.linear, 8)
+            self.search.fit(self._tamed(self.linear), 8)
         if not self.search.seen:  # standing still cannot diverge
             self.search.fit(
                 replace(
@@ -183,7 +185,7 @@ class Reduction:
         ungated = self.search
         self.search = self._gated() if ungated.admits is None else ungated
         for frame, model in self._regressions():
-            if fitted := self._enter(replace(model, nuisance=frame.ravel()), SHORT_HORIZONS[:2], 4):
+            if fitted := self._enter(replace(model, nuisance=frame.ravel()), SHORT_HORIZONS, 4):
                 self.note(f"regression {fitted.size} {fitted.loss:.3f}")
         if self.search.seen:
             # Pruning will remove most of a large model's cost, so its terms count for less.
@@ -240,14 +242,22 @@ class Reduction:
 
     def _settle(self, model: Model, horizons: tuple[int, ...]) -> Model:
         """Short runs first: over long ones, a wrong frequency looks no better than rest."""
-        for horizon in horizons:
+        for horizon in (h for h in horizons if h < self.problem.groups[0].steps):
             self.problem.horizon = horizon
             model = refit(self.problem, model, 0.02, 6) or model
         self.problem.horizon = np.inf
         return model
 
     def _enter(self, model: Model, horizons: tuple[int, ...], iterations: int = 25) -> Model | None:
-        return self.search.fit(self._settle(model, horizons), iterations)
+        return self.search.fit(self._tamed(self._settle(model, horizons)), iterations)
+
+    def _tamed(self, model: Model) -> Model:
+        """With the least leak that keeps it finite: short runs cannot see slow growth."""
+        for leak in LEAKS:
+            leaky = coordinates.with_leak(self.problem, model, leak, self.dt)
+            if self.problem.stays_finite(leaky):
+                return leaky
+        return model
 
     def _allowed(self, model: Model) -> np.ndarray:
         """The most promising weights, from a scan of all that is repeated now and then."""

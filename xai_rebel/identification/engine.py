@@ -6,7 +6,8 @@ from collections.abc import Iterable
 import numpy as np
 
 from xai_rebel.core.progress import report_progress
-from xai_rebel.identification.front import NEGLIGIBLE, Criterion, Search
+from xai_rebel.identification.criterion import Criterion
+from xai_rebel.identification.front import NEGLIGIBLE, Search
 from xai_rebel.identification.least_squares import EXACT, Model, refit
 from xai_rebel.identification.samples import Samples
 from xai_rebel.identification.shooting import Shooting

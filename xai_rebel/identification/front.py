@@ -2,59 +2,18 @@
 
 from collections.abc import Callable
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 
-from xai_rebel.core.terms import Offer
+from xai_rebel.identification.criterion import Criterion
 from xai_rebel.identification.least_squares import EXACT, SOLVER_ERROR, Model, Problem, refit
 from xai_rebel.identification.moves import Moves
 
-SHAPE_COST, EXOTIC_COST = 3.0, 6.0
 # A refit has converged when a step would gain less score than this.
 NEGLIGIBLE = 0.05
 RUNNER_UP = 4.0
 MANY_TERMS, MOST_FAILURES = 12, 6
-
-
-class Criterion:
-    """An extended BIC, n ln(loss) + the cost of the terms, where lower is better.
-
-    n counts independent residuals, so smooth misfit buys few terms and white noise exactly
-    those that are significant. A term costs more the more terms are at least as simple.
-    """
-
-    def __init__(self, offer: Offer, samples: float, observations: float = np.inf) -> None:
-        self._observations = observations
-        self.library, self.samples, complexity = offer.library, samples, offer.complexity
-        rivals = (np.maximum(complexity, 1)[:, None] >= complexity).sum(1)
-        costs = np.log(samples) + 2 * np.log(np.maximum(rivals, 2)) + 0.25 * complexity**2
-        # Where residuals are misfit, some exotic term always fits them a little: it pays double.
-        misfit_share = 1 - samples / observations if np.isfinite(observations) else 0.0
-        self.term_costs = costs + ~offer.simple * (EXOTIC_COST + misfit_share * costs)
-        self.shape_cost = float(np.log(samples)) + SHAPE_COST
-
-    def misfit(self, loss: np.ndarray | float) -> np.ndarray:
-        return self.samples * np.log(loss + SOLVER_ERROR) + 3 * np.log(loss + EXACT)
-
-    def cost(self, support: np.ndarray) -> float:
-        shapes = np.count_nonzero(support.any(0) @ self.library.uses_shape)
-        # AICc's correction, which matters only for very short records.
-        unknowns = np.count_nonzero(support) + shapes + len(support)
-        crowding = 2 * unknowns * (unknowns + 1) / max(self._observations - unknowns - 1, 1)
-        return float(support.sum(0) @ self.term_costs + shapes * self.shape_cost + crowding)
-
-    def __call__(self, model: Model) -> float:
-        return float(self.misfit(model.loss)) + self.cost(model.support)
-
-    def of_moves(self, moves: Moves) -> np.ndarray:
-        """The predicted score of every neighbour."""
-        support, uses = moves.model.support, self.library.uses_shape
-        users = support.sum(0) @ uses
-        saved, paid = (
-            np.append((self.term_costs + self.shape_cost * (uses @ own))[flat[:-1] % len(uses)], 0)
-            for flat, own in ((moves.drops, users == 1), (moves.adds, users == 0))
-        )
-        return self.misfit(moves.losses) + self.cost(support) - saved[:, None] + paid
 
 
 class Search:
@@ -144,36 +103,31 @@ class Search:
     def prune(self, model: Model, patience: float = np.inf, iterations: int = 6) -> None:
         """Drops terms down to one, or until `patience` drops in a row have not paid.
 
-        With endless patience the aim is a sketch of the front, so large models shrink in strides.
+        Large models shrink in strides, which halve whenever one fails. With endless patience the
+        aim is a sketch of the front, so the strides go on even when they no longer pay.
         """
-        lowest, misses = model, 0
+        lowest, misses, stride = model, 0, model.size
         essential: set[int] = set()
-        while model.size > 1 and misses < patience:
-            moves = self.moves(model)
-            if not (
-                smaller := moves
-                and self._smaller(moves, essential, iterations, patience == np.inf and misses > 1)
-            ):
+        while model.size > 1 and misses < patience and (moves := self.moves(model)):
+            hurry, smaller = patience == np.inf and misses > 1, None
+            most = min(stride, model.size // 4) * (model.size > MANY_TERMS)
+            start = moves.drop_many(most, partial(self._is_idle, hurry), essential)
+            if (dropped := model.size - start.size) > 1:
+                smaller = self._fit_move(model, start, iterations)
+                if not (smaller and (hurry or self.score(smaller) < self.score(model))):
+                    stride, smaller = dropped // 2, None
+            if not (smaller := smaller or self._one_smaller(moves, essential, iterations)):
                 return
             model, paid = smaller, self.score(smaller) < self.score(lowest)
             lowest, misses = (model, 0) if paid else (lowest, misses + 1)
 
-    def _smaller(
-        self, moves: Moves, essential: set[int], iterations: int, hurry: bool
-    ) -> Model | None:
-        """Several clearly idle terms go at once. Terms whose loss wrecks the fit are noted."""
+    def _is_idle(self, hurry: bool, before: float, after: float) -> bool:
+        rise = self.score.misfit(after) - self.score.misfit(before)
+        return hurry or bool(rise < 0.7 * self.score.term_costs.min())
+
+    def _one_smaller(self, moves: Moves, essential: set[int], iterations: int) -> Model | None:
+        """Terms whose loss wrecks the fit are noted as essential."""
         model, score = moves.model, self.score
-
-        def is_idle(before: float, after: float) -> bool:
-            return hurry or bool(
-                score.misfit(after) - score.misfit(before) < 0.7 * score.term_costs.min()
-            )
-
-        start = moves.drop_many(model.size // 4 * (model.size > MANY_TERMS), is_idle, essential)
-        if start.size < model.size - 1:
-            smaller = self._fit_move(model, start, iterations)
-            if smaller and (hurry or self.score(smaller) < self.score(model)):
-                return smaller
         drops = [
             k for k in np.argsort(score.of_moves(moves)[:-1, -1]) if moves.drops[k] not in essential
         ]

@@ -7,7 +7,7 @@ from functools import cached_property
 import numpy as np
 
 from xai_rebel.core.terms import Offer
-from xai_rebel.identification.front import Criterion
+from xai_rebel.identification.criterion import Criterion
 from xai_rebel.identification.least_squares import Model
 from xai_rebel.identification.regression import Regression, WeakForm
 from xai_rebel.identification.samples import Samples
