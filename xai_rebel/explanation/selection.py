@@ -43,6 +43,8 @@ def search_fronts(experiment: Experiment, modes: int | None, options: Options) -
     groups = [experiment.long("training"), experiment.restarts("training", TRAINING_RUNS)]
     challenges = experiment.restarts("training", CHALLENGES)
     basis, ranks = leading_modes(groups, modes)
+    if modes is None and experiment.is_driven and 1 < ranks[-1] == len(experiment.start) - 1:
+        ranks[-1] += 1  # one mode short saves little, and loses the network's own closed form
     reductions: list[Reduction] = []
 
     def begin(rank: int) -> None:
