@@ -1,5 +1,6 @@
 import itertools
 import json
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -9,8 +10,9 @@ import torch
 import xai_rebel as rebel
 from xai_rebel.core.distances import unexplained
 from xai_rebel.explanation.latent import Subspace
+from xai_rebel.explanation.modes import leading_modes
 from xai_rebel.explanation.probing import Experiment
-from xai_rebel.explanation.search import Options, Reduction, leading_modes
+from xai_rebel.explanation.search import Options, Reduction
 
 ROTATION = torch.linalg.qr(
     torch.randn(12, 12, generator=torch.Generator().manual_seed(0)).double()
@@ -211,3 +213,25 @@ def test_a_real_fmri_network(data):
     assert explanation.size <= 14
     assert explanation.fidelity.error < 0.1
     assert explanation.verdict == {"network": "fixed point", "equations": "fixed point"}
+
+
+def test_an_input_that_starts_late_gets_its_true_weight():
+    """The short runs that a search begins with never see this input."""
+    rng = np.random.default_rng(0)
+    inputs = rng.normal(size=(20, 120, 2))
+    inputs[:, :100, 1] = 0
+    step = hidden(lambda x, u: 0.9 * x + u * u.new_tensor([1.0, 3.0]), 2)
+    explanation = rebel.explain(step, list(inputs), start=start_at(0, 0), stability=False)
+    assert explanation.size == 4
+    assert explanation.fidelity.long_run_error < 1e-3
+
+
+def test_a_poor_output_lowers_the_trust(linear):
+    def trust(output_error):
+        model = replace(linear.model, fidelity=replace(linear.fidelity, output_error=output_error))
+        return replace(linear, front=(model,), chosen=0).trust
+
+    assert "output" not in trust(0.05)
+    assert trust(0.25).startswith("These equations can be trusted")
+    assert "75% of its output's" in trust(0.25)
+    assert trust(0.5).startswith("Take these equations as a sketch")

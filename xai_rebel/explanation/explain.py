@@ -18,9 +18,10 @@ from xai_rebel.core.threads import single_threaded_blas
 from xai_rebel.explanation import selection
 from xai_rebel.explanation.fidelity import Test
 from xai_rebel.explanation.latent import Subspace
-from xai_rebel.explanation.probing import FEWEST_STEPS, Experiment
+from xai_rebel.explanation.modes import MOST_MODES, leading_modes
+from xai_rebel.explanation.probing import FEWEST_STEPS, Experiment, affordable
 from xai_rebel.explanation.result import Explanation, Reduced
-from xai_rebel.explanation.search import MOST_MODES, Options, leading_modes
+from xai_rebel.explanation.search import Options
 from xai_rebel.identification.identify import identify
 from xai_rebel.networks.adapt import adapt
 
@@ -60,6 +61,7 @@ def explain(
             f"inputs: explain a part with at most {MOST_UNITS} and {MOST_INPUTS}."
         )
     held = torch.cat(recorded.inputs).median(0).values.cpu() if recorded and is_driven else None
+    recorded = recorded and affordable(recorded)
     with use_device(device), single_threaded_blas(), np.errstate(all="ignore"):
         with watch_progress(lambda *_: None):
             report = analyse(network, held, seed) if stability else None

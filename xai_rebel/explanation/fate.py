@@ -6,7 +6,7 @@ from xai_rebel.explanation.latent import Course, Latent, Subspace
 from xai_rebel.explanation.probing import FORGETTING_STEPS, Experiment, Runs, late_size
 from xai_rebel.identification.least_squares import Model
 
-LONG_RUN, CHALLENGE_STEPS, TWINS = 20_000, 40, 8
+LONG_RUN, CHALLENGE_STEPS = 20_000, 40
 SIZE_RANGE = 0.6, 1.6
 
 
@@ -20,11 +20,9 @@ class Fate:
         drive = np.resize(inputs, (1, LONG_RUN, inputs.shape[2]))
         self._far_future = Course(subspace.project(experiment.start[None]), drive, dt)
         self._twins = None
-        if experiment.is_driven:
-            some, held = slice(None, None, -(-len(starts) // TWINS)), np.median(drive[0], axis=0)
-            if experiment.forgets(challenges.states[some, 0], held):
-                resting = np.tile(held, (len(starts[some]), FORGETTING_STEPS, 1))
-                self._twins = Course(starts[some], resting, dt)
+        if resting := experiment.resting:
+            held = resting.inputs[:, :FORGETTING_STEPS]
+            self._twins = Course(subspace.project(resting.states[:, 0]), held, dt)
 
     def is_shared(self, problem: Latent, model: Model) -> bool:
         """Bounded from fresh starts and far past the fit; moving or forgetting as the network."""

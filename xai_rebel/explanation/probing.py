@@ -18,7 +18,9 @@ RESTART_STEPS, FEWEST_STEPS = 100, 12
 # Starts are moved by up to this share of each unit's standard deviation.
 NUDGE = 0.2
 CORRELATED = 0.5
+TWINS = 8
 LONG_SAMPLES = 2400
+MOST_NUMBERS, FEWEST_TRIALS = 25_000_000, 10
 SETTLING_STEPS, FORGETTING_STEPS = 1500, 300
 
 
@@ -145,15 +147,21 @@ class Experiment:
         steps = max(int(np.median(np.cumprod(stays, axis=1).sum(1))), 2)
         return runs[:, :steps][stays[:, :steps].all(1)]
 
-    def forgets(self, starts: np.ndarray, held: np.ndarray) -> bool:
-        """Whether small nudges to most of these starts die away under a held input."""
+    @cached_property
+    def resting(self) -> Runs | None:
+        """Runs under the held median input, if small nudges to most of them die away."""
+        if not self.is_driven:
+            return None
+        starts = self.restarts("training", TWINS).states[:, -1]
+        held = np.median(np.vstack([trial.inputs[0] for trial in self._trials["training"]]), axis=0)
         nudges = 0.01 * self._spread * self._rng.normal(size=starts.shape)
-        inputs = np.tile(held, (2 * len(starts), FORGETTING_STEPS, 1))
-        ends = self.run(np.vstack([starts, starts + nudges]), FORGETTING_STEPS, inputs).states[
-            :, -1
-        ]
-        gaps = np.linalg.norm(ends[: len(starts)] - ends[len(starts) :], axis=1)
-        return bool(np.median(gaps / np.linalg.norm(nudges, axis=1)) < 1e-3)
+        steps, count = max(FORGETTING_STEPS, self.steps), len(starts)
+        runs = self.run(
+            np.vstack([starts, starts + nudges]), steps, np.tile(held, (2 * count, steps, 1))
+        )
+        ends = runs.states[:, FORGETTING_STEPS - 1]
+        gaps = np.linalg.norm(ends[:count] - ends[count:], axis=1) / np.linalg.norm(nudges, axis=1)
+        return runs[np.flatnonzero(np.isfinite(gaps))] if np.median(gaps) < 1e-3 else None
 
     @cached_property
     def settling(self) -> Runs | None:
@@ -207,6 +215,18 @@ class Experiment:
                     count // 4 :
                 ]
         return spliced
+
+
+def affordable(recorded: Trajectories) -> Trajectories:
+    """Copies of some trials if all take much memory; a fit uses a few thousand steps anyway."""
+    count = int(len(recorded) * MOST_NUMBERS / sum(z.numel() for z in recorded.states))
+    if len(recorded) <= max(count, FEWEST_TRIALS):
+        return recorded
+    kept = spread_out(len(recorded), max(count, FEWEST_TRIALS))
+    states, inputs = (
+        tuple(own[k].clone() for k in kept) for own in (recorded.states, recorded.inputs)
+    )
+    return Trajectories(states, inputs, recorded.dt, recorded.names, recorded.input_names)
 
 
 def late_size(states: np.ndarray) -> np.ndarray:

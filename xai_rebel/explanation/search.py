@@ -6,21 +6,21 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 import torch
-from sympy import Expr, Symbol
+from sympy import Symbol
 
-from xai_rebel.core import terms as families
 from xai_rebel.core.equations import Equations
 from xai_rebel.core.expansion import Expansion
 from xai_rebel.core.library import relu
 from xai_rebel.core.names import identifiers, numbered
-from xai_rebel.core.pod import Basis, pod
+from xai_rebel.core.pod import Basis
 from xai_rebel.core.system import Kind
-from xai_rebel.core.terms import Offer, Terms
+from xai_rebel.core.terms import Terms
 from xai_rebel.explanation import coordinates
 from xai_rebel.explanation.fate import Fate
 from xai_rebel.explanation.latent import Group, Latent, Subspace
+from xai_rebel.explanation.modes import USUAL_MODES
 from xai_rebel.explanation.probing import Experiment, Runs
-from xai_rebel.identification.criterion import Criterion
+from xai_rebel.explanation.readability import FAITHFUL_LOSS, Readability, default_terms
 from xai_rebel.identification.front import Search
 from xai_rebel.identification.least_squares import Model, refit
 from xai_rebel.identification.regression import WeakForm
@@ -30,33 +30,13 @@ from xai_rebel.identification.thresholds import ThresholdSearch, Variant
 
 log = logging.getLogger(__name__)
 
-# A term is worth its place if it explains this share of the network's variance.
-PRICE_OF_A_TERM = 0.003
-# Just above this loss errors count double: there, terms decide whether one can trust the result.
-FAITHFUL_LOSS = 0.05
-TERM_COST = 10.0
 SHARES = 0.75, 0.25
-USUAL_MODES, MOST_MODES, ENCODER_MODES, MOST_RANKS = 10, 16, 6, 4
-LEADERS = 3
 SHORT_HORIZONS = 6, 24, 80
 LOOKAHEAD, SCAN_WIDTH, USES_OF_A_SCAN = 48, 96, 4
 MOST_POLYNOMIAL_MODES, MOST_WEIGHTS = 6, 90
 WRONG_FATE = 1000.0
+REFORM_BUDGET = 2e8
 LEAKS = 0.0, 0.01, 0.03, 0.1
-
-
-class Readability(Criterion):
-    """A network's runs have no noise, so no test of significance applies: terms have a price."""
-
-    def __init__(self, offer: Offer) -> None:
-        super().__init__(offer, 15.0)
-        self.term_costs = TERM_COST * (0.95 + 0.05 * offer.complexity + 0.2 * ~offer.simple)
-        self.shape_cost = TERM_COST
-
-    def misfit(self, loss: np.ndarray | float) -> np.ndarray:
-        # The logarithm lets a term that halves a small error pay as well.
-        unfaithful = np.clip(loss - FAITHFUL_LOSS, 0, 2 * FAITHFUL_LOSS)
-        return TERM_COST * ((loss + unfaithful) / PRICE_OF_A_TERM + np.log(loss + 1e-4))
 
 
 @dataclass(frozen=True)
@@ -65,43 +45,6 @@ class Options:
     terms: Terms | None
     free_frame: bool
     seed: int
-
-
-def leading_modes(groups: list[Runs], modes: int | None) -> tuple[Basis, list[int]]:
-    """The POD in which each group counts equally, and the numbers of modes worth trying."""
-    states = np.vstack([runs.states.reshape(-1, runs.states.shape[2]) for runs in groups])
-    sizes = [runs.states[..., 0].size for runs in groups]
-    weights = np.repeat(
-        [1 / (n * runs.variance) for n, runs in zip(sizes, groups, strict=True)], sizes
-    )
-    width = min((modes or MOST_MODES) + ENCODER_MODES, states.shape[1])
-    basis = pod(torch.from_numpy(states), max(width, modes or 0), weights=torch.from_numpy(weights))
-    if modes is not None:
-        return basis, [modes]
-    energies = basis.energies.numpy()[:USUAL_MODES]
-    largest = max(int((energies > 1.5 * PRICE_OF_A_TERM).sum()), 1)
-    smallest = min(int((energies.cumsum() < 0.88).sum()) + 1, largest)
-    ranks = np.linspace(smallest, largest, min(MOST_RANKS, largest - smallest + 1))
-    return basis, [round(rank) for rank in ranks]
-
-
-def default_terms(width: int) -> Terms:
-    if width > 7:
-        return (
-            families.polynomials(1)
-            + Terms((_around_the_leaders,), "leading products")
-            + families.tanh()
-        )
-    return families.polynomials(4 if width <= 3 else 3) + families.tanh() + families.relu()
-
-
-def _around_the_leaders(context: families.Context) -> Iterator[tuple[Expr, float]]:
-    """With many coordinates, only the strongest few and the inputs multiply the others."""
-    x, u = ([v.x for v in variables] for variables in (context.states, context.inputs))
-    yield from ((a * b, 2) for a in x[:LEADERS] + u for b in x + u)
-    yield from ((a**2 * b, 3) for a in x[:LEADERS] for b in x[:LEADERS])
-    yield from ((a**2 * b, 3) for a in u for b in x[:LEADERS])
-    yield from ((term, cost) for a in x for term, cost in ((a**3, 3), (relu(a), 2)))
 
 
 class Reduction:
@@ -194,8 +137,22 @@ class Reduction:
                 self.search.seen.values(), key=lambda m: score(m) - 0.6 * score.cost(m.support)
             )
             self.search.prune(start, patience=2, iterations=2)
+        self._reform()
         self.search = self.search if self.search.seen else ungated
         self.note("regressed")
+
+    def _reform(self) -> None:
+        """A start may have the wrong fate only because it is rough: improves it regardless."""
+        gated, start = self.search, self.search.turned_down
+        if start is None or (gated.seen and gated.score(start) > 0.9 * gated.score(gated.best)):
+            return
+        self.search = nursery = Search(self.problem, gated.score)
+        nursery.fit(start, 8)
+        self.improve(REFORM_BUDGET)
+        self.search = gated
+        for model in nursery.seen.values():
+            if self._fate.is_shared(self.problem, model):
+                gated.keep(model)
 
     def _regressions(self) -> Iterator[tuple[np.ndarray, Model]]:
         rank, network = self.subspace.rank, self.experiment.network

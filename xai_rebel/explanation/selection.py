@@ -11,17 +11,10 @@ from xai_rebel.core.pod import Basis
 from xai_rebel.core.progress import report_progress
 from xai_rebel.explanation.fidelity import errors_per_run, predict
 from xai_rebel.explanation.latent import Subspace
+from xai_rebel.explanation.modes import MOST_MODES, leading_modes
 from xai_rebel.explanation.probing import Experiment, Runs
-from xai_rebel.explanation.search import (
-    FAITHFUL_LOSS,
-    MOST_MODES,
-    SHARES,
-    TERM_COST,
-    WRONG_FATE,
-    Options,
-    Reduction,
-    leading_modes,
-)
+from xai_rebel.explanation.readability import FAITHFUL_LOSS, TERM_COST
+from xai_rebel.explanation.search import SHARES, WRONG_FATE, Options, Reduction
 
 TRAINING_RUNS, CHALLENGES, LESSONS, VALIDATION_RUNS = 32, 96, 12, 48
 BUDGET = 4e8
@@ -41,6 +34,9 @@ class Contender:
 
 def search_fronts(experiment: Experiment, modes: int | None, options: Options) -> list[Reduction]:
     groups = [experiment.long("training"), experiment.restarts("training", TRAINING_RUNS)]
+    if resting := experiment.resting:  # the given inputs may never let the network come to rest
+        count, steps, _ = groups[0].states.shape
+        groups[0] += resting[: max(count // 2, 1), :steps]
     challenges = experiment.restarts("training", CHALLENGES)
     basis, ranks = leading_modes(groups, modes)
     if modes is None and experiment.is_driven and 1 < ranks[-1] == len(experiment.start) - 1:

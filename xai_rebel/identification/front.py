@@ -20,8 +20,8 @@ class Search:
     """Remembers every support that it has fitted on one Problem.
 
     `rescore` gives a new criterion whenever a model fits more closely than any before. Models
-    that `admits` turns down count as failed fits. A promising move whose fit goes astray gets
-    a second chance from `rescue`.
+    that `admits` turns down count as failed fits; the best of them is `turned_down`. A promising
+    move whose fit goes astray gets a second chance from `rescue`.
     """
 
     def __init__(
@@ -38,6 +38,7 @@ class Search:
         self._scores: dict[bytes, float] = {}
         self._expanded: dict[bytes, dict[bytes, float]] = {}
         self._lowest = np.inf
+        self.turned_down: Model | None = None
         self.rescue: Callable[[Model], Model | None] | None = None
 
     def ranked(self, within: np.ndarray | None = None) -> list[Model]:
@@ -74,7 +75,10 @@ class Search:
             lambda loss: bool(self.score.misfit(loss) > allowance),
             fallback,
         )
-        if model is None or (self.admits and not self.admits(model)):
+        if model is None:
+            return None
+        if self.admits and not self.admits(model):
+            self.turned_down = min(self.turned_down or model, model, key=self.score)
             return None
         self.keep(model)
         return model
