@@ -4,7 +4,7 @@ BIN := .venv/bin
 .PHONY: demo test install
 
 demo: install
-	$(BIN)/xai-rebel explain fmri_oscillating
+	$(BIN)/xai-rebel explain fmri_settling
 
 test: install
 	$(BIN)/ruff check .

@@ -23,8 +23,8 @@ modes = data.states[0].numpy()
 
 
 def phase(states):
-    """The angle of the shedding cycle, in turns."""
-    return np.unwrap(np.angle(states[:, 0] + 1j * states[:, 1])) / (2 * np.pi)
+    """The angle of the shedding cycle, in turns. Mode 0 is the shift of the mean flow."""
+    return np.unwrap(np.angle(states[:, 1] + 1j * states[:, 2])) / (2 * np.pi)
 
 
 def free_run(fit):
@@ -49,13 +49,16 @@ for label, fit in fits.items():
 
 ablation = Figure((7, 4), layout="constrained")
 axes = ablation.add_subplot(xlabel="1 − R² of the free run", xscale="log")
-bars = axes.barh(list(errors), errors.values(), color=["0.6"] * (len(fits) - 1) + ["#d55e00"])
-axes.bar_label(bars, [f" {fit.size} terms" for fit in fits.values()])
-axes.margins(x=0.15)
+lengths = np.nan_to_num(list(errors.values()), nan=10.0)
+bars = axes.barh(list(errors), lengths, color=["0.6"] * (len(fits) - 1) + ["#d55e00"])
+axes.bar_label(
+    bars, [f" {fits[k].size} terms" + ", diverges" * bool(np.isnan(errors[k])) for k in fits]
+)
+axes.set_xlim(1e-3, 300)
 
 lag = Figure((7, 3), layout="constrained")
 axes = lag.add_subplot(xlabel="time", ylabel="phase ahead of the data, turns")
-for label in ("derivative, shared", "mixed, per_equation", "refined"):
+for label in ("derivative, per_equation", "mixed, per_equation", "refined"):
     axes.plot(data.time_of(0), phase(free_run(fits[label])) - phase(modes), label=label)
 axes.legend(frameon=False)
 
