@@ -113,9 +113,9 @@ def test_sinkhorn_is_close_to_the_exact_distance():
 
 def test_bayesian_ranking_favours_the_optimum_despite_failures():
     rng = np.random.default_rng(0)
-    tried, pool = rng.random((40, 2)), rng.random((300, 2))
-    losses = np.where(tried[:, 0] > 0.8, np.inf, ((tried - 0.3) ** 2).sum(1))
-    assert np.abs(pool[bayes.rank_by_promise(tried, losses, pool)[:5]] - 0.3).max() < 0.2
+    tried, pool = rng.random((80, 3)), rng.random((300, 3))
+    losses = np.where(tried[:, 0] > 0.8, np.inf, ((tried[:, :2] - 0.3) ** 2).sum(1))
+    assert np.abs(pool[bayes.rank_by_promise(tried, losses, pool)[:5], :2] - 0.3).max() < 0.2
 
 
 @pytest.mark.parametrize("error", ["derivative", "trajectory", "wasserstein", "mixed"])

@@ -6,7 +6,7 @@ Thresholded least squares proposes models, a free run scores them by the BIC of
 
 from collections.abc import Collection
 from dataclasses import dataclass
-from typing import Literal, Self, get_args
+from typing import Any, Literal, Self, get_args
 
 import numpy as np
 
@@ -20,7 +20,7 @@ from xai_rebel.identification.starts import Starts
 
 ErrorName = Literal["derivative", "trajectory", "wasserstein", "mixed"]
 ALPHA_RANGE = 0.1, 0.9
-POOL, NEAR_LEADERS = 512, 400
+POOL, LEADERS = 512, 4
 
 
 @dataclass(frozen=True)
@@ -30,7 +30,7 @@ class Variant:
     error: ErrorName = "mixed"
     thresholds: Literal["per_equation", "shared"] = "per_equation"
     optimiser: Literal["bayes", "random"] = "bayes"
-    rounds: int = 4
+    rounds: int = 6
     batch: int = 48
 
     def __post_init__(self) -> None:
@@ -78,16 +78,15 @@ class ThresholdSearch:
     def run(self, rng: np.random.Generator) -> Self:
         """A random batch, then one batch per round; α is a point's last coordinate."""
         width = 1 + (len(self._paths) if self.variant.thresholds == "per_equation" else 1)
-        tried, losses = np.empty((0, width)), np.empty(0)
-        keys_tried: list[tuple[int, ...]] = []
+        points, tried = np.empty((0, width)), list[Candidate]()
         for turn in range(self.variant.rounds + 1):
-            pool = rng.random((POOL, width))
-            if turn and self.variant.optimiser == "bayes":
-                # Most of the pool varies the leaders in a few coordinates, as good points cluster.
-                leaders = tried[rng.choice(self._leaders(keys_tried), NEAR_LEADERS)]
-                moved = rng.random(leaders.shape) < 2 / width
-                shifts = moved * rng.laplace(scale=0.15, size=leaders.shape)
-                pool[:NEAR_LEADERS] = np.abs(leaders + shifts).clip(max=1 - 1e-9)
+            pool, is_guided = rng.random((POOL, width)), turn and self.variant.optimiser == "bayes"
+            if is_guided:
+                # Half of the pool varies the leaders in a few coordinates, as good points cluster.
+                best = np.argsort([self.bic(candidate, 0.5) for candidate in tried])[:LEADERS]
+                leaders = points[rng.choice(best, POOL // 2)]
+                kept = rng.random(leaders.shape) > 1.5 / width
+                pool[: POOL // 2][kept] = leaders[kept]
             fresh = {
                 key: point for point in pool if (key := self._key(point)) not in self.candidates
             }
@@ -95,20 +94,22 @@ class ThresholdSearch:
             if not keys:
                 break
             order = np.arange(len(keys))
-            if turn and self.variant.optimiser == "bayes" and len(keys) > self.variant.batch:
-                order = rank_by_promise(tried, losses, pool)
+            if is_guided and len(keys) > self.variant.batch:
+                order = rank_by_promise(points, self._regrets(tried, points[:, -1]), pool)
             chosen = order[: self.variant.batch]
-            keys_tried += [keys[k] for k in chosen]
-            self._evaluate(keys_tried[len(tried) :])
-            alphas = np.interp(pool[:, -1], (0, 1), ALPHA_RANGE)
-            scores = [self.bic(self.candidates[keys[k]], alphas[k]) for k in chosen]
-            tried, losses = np.vstack([tried, pool[chosen]]), np.append(losses, scores)
+            self._evaluate([keys[k] for k in chosen])
+            points = np.vstack([points, pool[chosen]])
+            tried += [self.candidates[keys[k]] for k in chosen]
         return self
 
-    def _leaders(self, keys: list[tuple[int, ...]]) -> np.ndarray:
-        return np.argsort([self.bic(self.candidates[key], 0.5) for key in keys])[:4]
+    def _regrets(self, tried: list[Candidate], shares: np.ndarray) -> np.ndarray:
+        """Each one's score less the best under its own α, so that no α is better as such."""
+        alphas = np.interp(shares, (0, 1), ALPHA_RANGE)
+        scores = np.array([self.bic(c, alphas) + 0 * alphas for c in tried]).clip(max=1e300)
+        return scores.diagonal() - scores.min(0)
 
-    def bic(self, candidate: Candidate, alpha: float, transport: float | None = None) -> float:
+    def bic(self, candidate: Candidate, alpha: Any, transport: float | None = None) -> Any:
+        """For one α or an array of them."""
         transport = candidate.transport if transport is None else transport
         error = {
             "derivative": candidate.derivative,
@@ -117,7 +118,7 @@ class ThresholdSearch:
             "mixed": alpha * candidate.model.loss + (1 - alpha) * transport,
         }[self.variant.error]
         count = len(self._truth)
-        return float(count * np.log(error + EXACT) + candidate.model.size * np.log(count))
+        return count * np.log(error + EXACT) + candidate.model.size * np.log(count)
 
     def finalists(self, candidates: Collection[Candidate], per_alpha: int = 2) -> list[Candidate]:
         """The leaders under several α, best first by Sinkhorn and a fixed, even mix.
