@@ -13,7 +13,7 @@ from xai_rebel.drift.observations import Observations
 
 @dataclass(frozen=True)
 class HeldOut:
-    """Unexplained variance, averaged over channels, on the last `share` of every trial.
+    """Squared error over each channel's whole variance, on the last `share` of every trial.
 
     The model scored is a separate fit to the rest. Observation noise counts as unexplained.
     """
@@ -25,7 +25,8 @@ class HeldOut:
 
     def __str__(self) -> str:
         return (
-            f"Unexplained variance on the last {self.share:.0%}, fitted without it: "
+            f"Error on the last {self.share:.0%}, fitted without it, as a share of the whole "
+            "series' variance: "
             f"{self.one_step:.3g} one step ahead (repeating the last sample: "
             f"{self.persistence:.3g}), {self.free_run:.3g} in a free run."
         )

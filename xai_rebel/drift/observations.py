@@ -93,6 +93,20 @@ class Observations:
             if jump == 0:
                 raise InputError(f"The column {name} never changes within a trial: leave it out.")
 
+    def beginnings(self, samples: int) -> "Observations":
+        """About so many samples in all, from the start of every trial."""
+        data, share = self.data, samples / len(self.values())
+
+        def cut(trials: tuple[torch.Tensor, ...]) -> tuple[torch.Tensor, ...]:
+            return tuple(
+                trial[: max(round(share * len(trial)), FEWEST_SAMPLES)] for trial in trials
+            )
+
+        times = data.times and cut(data.times)
+        return replace(
+            self, data=replace(data, states=cut(data.states), inputs=cut(data.inputs), times=times)
+        )
+
     def with_values(self, values: np.ndarray) -> "Observations":
         trials = torch.from_numpy(values).split([len(trial) for trial in self.data.states])
         return replace(self, data=replace(self.data, states=trials))

@@ -1,5 +1,6 @@
 """Sparse equations for stochastic data, chosen and fitted by the filter's likelihood."""
 
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -24,7 +25,7 @@ from xai_rebel.drift.selection import Model, SupportSearch, spread_out
 # Each term's prior allows it this many times the typical rate of change, so it barely binds
 # even where terms must cancel, as powers of a variable far from zero do.
 VAGUENESS = 1e4
-MOST_WEIGHTS = 300
+MOST_WEIGHTS, SEARCHED_SAMPLES = 300, 750
 
 
 @dataclass(frozen=True, repr=False)
@@ -110,6 +111,11 @@ def sparse_drift(
         return max((search.best_from(start, weights) for start in starts), key=search.score)
 
     with single_threaded_blas():
+        if select and len(states) > 2 * SEARCHED_SAMPLES:
+            # A long record only has to correct the terms that its beginning gives.
+            with suppress(InputError):
+                observed.beginnings(SEARCHED_SAMPLES).require_enough()
+                starts = [fit(observed.beginnings(SEARCHED_SAMPLES)).columns]
         held_out = hold_out(observed, holdout, lambda early: fit(early).estimate)
         kept, estimate = fit(observed)
     errors = estimate.std * np.linalg.norm(estimate.spread(), axis=1)
