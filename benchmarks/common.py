@@ -55,4 +55,3 @@ def terms_of(system):
 
 
 LORENZ = ["10*x1 - 10*x0", "28*x0 - x1 - x0*x2", "x0*x1 - 8*x2/3"]
-VAN_DER_POL = ["x1", "5*x1 - 5*x0**2*x1 - x0"]

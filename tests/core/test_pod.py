@@ -34,3 +34,9 @@ def test_labels_become_distinct_harmless_identifiers():
     labels = ["Left Amygdala", "Left-Amygdala", "lambda", "sin", "t", "3", "", "__import__('os')"]
     expected = "Left_Amygdala Left_Amygdala_ lambda_ sin_ t_ x3 x __import___os"
     assert identifiers(labels) == tuple(expected.split())
+
+
+def test_arrays_serve_as_well_as_tensors():
+    x = np.random.default_rng(0).normal(size=(50, 4)).astype(np.float32)
+    basis = rebel.pod(x, 4)
+    np.testing.assert_allclose(basis.decode(basis.encode(x).numpy()), x, atol=1e-12)

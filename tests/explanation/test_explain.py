@@ -3,6 +3,7 @@ import json
 from dataclasses import replace
 
 import numpy as np
+import pandas as pd
 import pytest
 import sympy
 import torch
@@ -235,3 +236,16 @@ def test_a_poor_output_lowers_the_trust(linear):
     assert trust(0.25).startswith("These equations can be trusted")
     assert "75% of its output's" in trust(0.25)
     assert trust(0.5).startswith("Take these equations as a sketch")
+
+
+def test_one_hot_inputs_keep_their_names_and_stay_one_hot():
+    kinds = np.random.default_rng(0).choice(3, 1500, p=[0.3, 0.4, 0.3])
+    inputs = pd.DataFrame(np.eye(3)[kinds], columns=["left", "rest", "right cue"])
+    step = hidden(lambda x, u: 0.8 * x.tanh() + u[..., :1] - u[..., 2:], 1)
+    explanation = rebel.explain(step, inputs, start=start_at(0), stability=False)
+    assert explanation.input.tolist() == [0, 1, 0]
+    assert explanation.system.input_names == ("left", "rest", "right_cue")
+    assert explanation.fidelity.error < 0.05
+    cues = sympy.symbols(explanation.system.input_names)
+    terms = (term for point in explanation.front for term in point.system.expansion.library.terms)
+    assert all(sympy.total_degree(term, *cues) <= 1 for term in terms)

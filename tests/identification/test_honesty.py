@@ -124,3 +124,40 @@ RAMP = np.cumsum(np.random.default_rng(0).normal(size=(50, 2)), axis=0)
 def test_bad_input_gets_its_cause(x, options, cause):
     with pytest.raises(rebel.InputError, match=cause):
         rebel.identify(x, **{"dt": 0.1} | options)
+
+
+def test_a_quiet_end_does_not_flatter():
+    fading = np.random.default_rng(0).normal(size=400) * np.exp(-np.arange(400) / 100)
+    assert rebel.identify(fading, 0.05, terms=LINEAR).held_out_error > 0.9
+
+
+def test_a_faulty_sample_that_spoils_the_fit_is_named(series):
+    x = series(DAMPED, [2, 0], 0.05, 400, noise=0.01)
+    x[100, 0] = 100
+    assert "x0 at sample 100" in str(rebel.identify(x, 0.05, terms=LINEAR))
+
+
+def test_a_maps_table_has_the_printed_coefficients(series):
+    x = series(["3.9*x0 - 3.9*x0**2"], [0.3], 1.0, 100, kind="map")
+    fit = rebel.identify(x, kind="map", terms=rebel.terms.polynomials(2))
+    assert [term.coefficient for term in fit.terms] == pytest.approx([3.9, -3.9])
+    assert fit.terms[0].interval == pytest.approx((3.9, 3.9))
+
+
+@pytest.mark.parametrize("as_column", [False, True])
+@pytest.mark.parametrize(
+    "times",
+    [
+        np.arange(100) / 20,
+        pd.date_range("2020", periods=100, freq="50ms", tz="Europe/Berlin"),
+        pd.to_timedelta(np.arange(100) * 50, unit="ms"),
+    ],
+)
+def test_times_of_any_kind_are_in_seconds(series, recovers, times, as_column):
+    table = pd.DataFrame(series(DAMPED, [2, 0], 0.05, 100), columns=["x0", "x1"])
+    if as_column:
+        recovers(rebel.identify(table.assign(Time=times), terms=LINEAR), DAMPED)
+        with pytest.raises(rebel.InputError, match="taken for time"):
+            rebel.identify(table.assign(Time=times), 1.0)
+    else:
+        recovers(rebel.identify(table, times=times, terms=LINEAR), DAMPED)

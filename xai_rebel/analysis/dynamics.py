@@ -12,7 +12,7 @@ from xai_rebel.core.distances import spread_out
 from xai_rebel.core.equations import Equations
 from xai_rebel.core.errors import InputError
 from xai_rebel.core.expansion import Expansion
-from xai_rebel.core.system import System
+from xai_rebel.core.system import System, check_system
 
 # Growth rates per step below this cannot be told from rounding.
 NEUTRAL = 1e-9
@@ -60,7 +60,7 @@ class Dynamics:
     """
 
     def __init__(self, system: System, input: Any = None, start: Any = None) -> None:
-        _check_system(system)
+        _check_analysable(system)
         self.system, self.size, self.is_flow = system, len(system.names), system.kind == "flow"
         self.scale = getattr(system, "scale", torch.ones(self.size)).double().cpu().numpy()
         width = len(system.input_names)
@@ -207,12 +207,8 @@ def thinned(states: np.ndarray, count: int) -> np.ndarray:
     return states[spread_out(len(states), count)]
 
 
-def _check_system(system: Any) -> None:
-    if not isinstance(system, System):
-        raise InputError(
-            f"Cannot analyse a {type(system).__name__}: pass a System, such as "
-            "load_network(...), fit.system or explanation.system."
-        )
+def _check_analysable(system: Any) -> None:
+    check_system(system)
     if not getattr(system, "is_autonomous", True):
         raise InputError(
             "The equations contain the time t, so they have no fixed points or attractors: "

@@ -16,9 +16,18 @@ Inputs = Annotated[
 
 
 def read_inputs(path: Path | None) -> list[Any] | None:
+    """The trials, as DataFrames if the file names its columns."""
+    if path is None:
+        return None
+    import pandas as pd
+
+    from xai_rebel.core.names import numbered
     from xai_rebel.files.series import read_series
 
-    return None if path is None else list(read_series(path, default_dt=1.0).states)
+    data = read_series(path, default_dt=1.0)
+    if data.names == numbered("x", len(data.names)):
+        return list(data.states)
+    return [pd.DataFrame(trial.numpy(), columns=data.names) for trial in data.states]
 
 
 @with_variant_options

@@ -9,6 +9,9 @@ from collections.abc import Iterable
 RESERVED = frozenset(
     ("t", "sin", "cos", "tan", "exp", "log", "tanh", "relu", "sqrt", "Abs")
 ) | frozenset(("Float", "Integer", "Rational", "Symbol", "Function"))
+TIME_NAME = re.compile(
+    r"(t|times?|timestamps?|years?|days?|seconds)([ _]?[(\[].*|[ _]([mu]?s|sec|min))?", re.I
+)
 
 
 def numbered(prefix: str, count: int) -> tuple[str, ...]:

@@ -21,23 +21,29 @@ class Basis:
     decoder: Tensor
     energies: Tensor
 
-    def encode(self, states: Tensor) -> Tensor:
-        return (states - self.mean) @ self.encoder
+    def encode(self, states: Any) -> Tensor:
+        return (torch.as_tensor(states).to(self.mean) - self.mean) @ self.encoder
 
-    def decode(self, coordinates: Tensor) -> Tensor:
-        return self.mean + coordinates @ self.decoder
+    def decode(self, coordinates: Any) -> Tensor:
+        return self.mean + torch.as_tensor(coordinates).to(self.mean) @ self.decoder
 
     def to_dict(self) -> dict[str, Any]:
         return {name: value.tolist() for name, value in vars(self).items()}
 
 
 def pod(
-    states: Tensor, modes: int | None = None, energy: float = 0.95, weights: Tensor | None = None
+    states: Any, modes: int | None = None, energy: float = 0.95, weights: Tensor | None = None
 ) -> Basis:
     """The POD of `(sample, unit)` states: `modes` modes, or the fewest that hold `energy`.
 
     Works on the covariance, so time and memory are linear in the number of samples.
     """
+    states = torch.as_tensor(getattr(states, "to_numpy", lambda: states)()).double()
+    if states.ndim != 2 or not states.sum().isfinite():
+        raise InputError(
+            f"The states have shape {tuple(states.shape)} or are not all finite: "
+            "pass (sample, unit), without NaN."
+        )
     if modes is not None and not 1 <= modes <= states.shape[1]:
         raise InputError(f"Cannot take {modes} modes: ask for 1 to {states.shape[1]}.")
     shares = states.new_ones(len(states)) if weights is None else weights

@@ -3,6 +3,7 @@
 from abc import ABC, abstractmethod
 from typing import Any, Literal
 
+import numpy as np
 import torch
 from torch import Tensor, nn
 
@@ -73,15 +74,17 @@ def simulate(
     constant `(input,)`, or `(time, input)`, or `(trial, time, input)`; their length is the
     default for `steps`.
     """
+    check_system(system)
     size, width = len(system.names), len(system.input_names)
     first = torch.atleast_2d(_like(system, system.start if starts is None else starts))
     if first.ndim != 2 or first.shape[1] != size:
         raise InputError(f"The starts have shape {tuple(first.shape)}: pass (trial, {size}).")
     drive = torch.atleast_1d(_like(system, [0.0] * width if inputs is None else inputs))
+    drive = drive[:, None] if width == 1 and drive.shape[0] > drive.ndim == 1 else drive
     if steps is None and drive.ndim > 1:
         steps = drive.shape[-2]
-    if steps is None or steps < 1:
-        raise InputError(f"Cannot simulate {steps} steps: pass a positive number as steps.")
+    if not isinstance(steps, int | np.integer) or steps < 1:
+        raise InputError("Cannot tell how long to simulate: pass a positive whole number as steps.")
     if drive.ndim == 1:
         drive = drive.expand(steps, -1)
     drive = drive[None] if drive.ndim == 2 else drive
@@ -98,6 +101,14 @@ def simulate(
     return Trajectories(
         tuple(states), tuple(drive), system.dt, system.names, system.input_names, diverged
     )
+
+
+def check_system(system: Any) -> None:
+    if not isinstance(system, System):
+        raise InputError(
+            f"Cannot run a {type(system).__name__}: pass a System, such as "
+            "load_network(...), fit.system or explanation.system."
+        )
 
 
 def _like(system: System, values: Any) -> Tensor:

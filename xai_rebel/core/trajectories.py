@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 
 from xai_rebel.core.errors import InputError
-from xai_rebel.core.names import identifiers, numbered
+from xai_rebel.core.names import TIME_NAME, identifiers, numbered
 
 
 @dataclass(frozen=True)
@@ -46,6 +46,7 @@ def as_trajectories(
     x: Any,
     dt: float | None = None,
     *,
+    default_dt: float | None = None,
     times: Any = None,
     inputs: Any = None,
     names: Sequence[str] | None = None,
@@ -54,6 +55,8 @@ def as_trajectories(
     """Checks a `(time, variable)` array, tensor or DataFrame, or a list of them, one per trial."""
     if isinstance(x, Trajectories):
         return x
+    if times is None and names is None:
+        x, times = _without_time_column(x, dt)
     states, labels = as_trials(x, "the data")
     if inputs is None:
         drives, input_labels = tuple(s[:, :0] for s in states), None
@@ -65,6 +68,7 @@ def as_trajectories(
     clocks = None if times is None else _checked_times(times, states)
     if clocks is not None:
         dt = float(torch.cat([t.diff() for t in clocks]).median())
+    dt = default_dt if dt is None else dt
     if dt is None or not 0 < dt < np.inf:
         raise InputError(f"The sampling interval is {dt}: pass a positive dt, or the sample times.")
     variables = _named(names or labels, "x", states[0].shape[1], ())
@@ -72,6 +76,34 @@ def as_trajectories(
     return Trajectories(
         states, drives, float(dt), variables, channels, (False,) * len(states), clocks
     )
+
+
+def _without_time_column(x: Any, dt: float | None) -> tuple[Any, Any]:
+    """DataFrames less their rising column of times if they have one, and those times."""
+    frames = list(x) if isinstance(x, list | tuple) and x else [x]
+    for label in getattr(frames[0], "columns", ()):
+        is_named = label != "T" and TIME_NAME.fullmatch(str(label))  # T is a temperature
+        if is_named and all(
+            label in getattr(frame, "columns", ()) and frame[label].is_monotonic_increasing
+            for frame in frames
+        ):
+            times = [_in_seconds(frame[label]) for frame in frames]
+            step = np.median(np.concatenate([np.diff(own) for own in times]))
+            if dt is not None and not np.isclose(step, dt, rtol=0.01, atol=0):
+                raise InputError(
+                    f"Column {label} is taken for time, and advances by {step:g} where dt is "
+                    f"{dt:g}: leave out dt, or drop or rename that column."
+                )
+            return [frame.drop(columns=label) for frame in frames], times
+    return x, None
+
+
+def _in_seconds(times: Any) -> Any:
+    """Dates and durations would otherwise pass for counts of nanoseconds."""
+    if getattr(getattr(times, "dtype", None), "kind", "") not in ("M", "m"):
+        return times
+    ticks = np.asarray(getattr(times, "values", times))
+    return (ticks - ticks.min()) / np.timedelta64(1, "s")
 
 
 def as_trials(x: Any, what: str) -> tuple[tuple[Tensor, ...], list[str] | None]:
@@ -98,6 +130,8 @@ def as_trials(x: Any, what: str) -> tuple[tuple[Tensor, ...], list[str] | None]:
 def _as_table(x: Any, what: str) -> Tensor:
     values = x.detach().cpu() if isinstance(x, Tensor) else x
     try:
+        if np.asarray(values).dtype.kind in "Mm":
+            raise TypeError("they are dates or durations")
         if np.iscomplexobj(values):
             raise TypeError("they are complex")
         table = torch.from_numpy(np.asarray(values, dtype=np.float64).copy())
@@ -120,6 +154,7 @@ def _check_rows(given: Sequence[Tensor], states: Sequence[Tensor], what: str) ->
 
 
 def _checked_times(times: Any, states: Sequence[Tensor]) -> tuple[Tensor, ...]:
+    times = list(map(_in_seconds, times)) if isinstance(times, list | tuple) else _in_seconds(times)
     clocks = tuple(t.flatten() for t in as_trials(times, "the times")[0])
     clocks *= len(states) if len(clocks) == 1 else 1
     _check_rows(clocks, states, "times")

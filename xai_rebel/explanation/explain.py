@@ -19,11 +19,11 @@ from xai_rebel.explanation import selection
 from xai_rebel.explanation.fidelity import Test
 from xai_rebel.explanation.latent import Subspace
 from xai_rebel.explanation.modes import MOST_MODES, leading_modes
-from xai_rebel.explanation.probing import FEWEST_STEPS, Experiment, affordable
+from xai_rebel.explanation.probing import FEWEST_STEPS, Experiment, affordable, usual_input
 from xai_rebel.explanation.result import Explanation, Reduced
 from xai_rebel.explanation.search import Options
 from xai_rebel.identification.identify import identify
-from xai_rebel.networks.adapt import adapt
+from xai_rebel.networks.adapt import adapt, named_after
 
 MOST_INPUTS, MOST_UNITS, MOST_STEPS = 16, 4096, 10_000
 
@@ -54,14 +54,15 @@ def explain(
     _check(kind, coordinates, modes, steps)
     report_progress("Running the network", 0.0)
     network, recorded = adapt(model, inputs, **network_options)
+    network = named_after(inputs, network)
     is_driven = recorded is not None and bool(network.input_names)
     if len(network.names) > MOST_UNITS or (is_driven and len(network.input_names) > MOST_INPUTS):
         raise InputError(
             f"The network has {len(network.names)} state variables and {len(network.input_names)} "
             f"inputs: explain a part with at most {MOST_UNITS} and {MOST_INPUTS}."
         )
-    held = torch.cat(recorded.inputs).median(0).values.cpu() if recorded and is_driven else None
     recorded = recorded and affordable(recorded)
+    held = None if (usual := usual_input(recorded)) is None else torch.from_numpy(usual)
     with use_device(device), single_threaded_blas(), np.errstate(all="ignore"):
         with watch_progress(lambda *_: None):
             report = analyse(network, held, seed) if stability else None

@@ -57,7 +57,8 @@ class Experiment:
         rng: np.random.Generator,
     ) -> None:
         self.network, self.fate, self._rng = network, fate, rng
-        self.is_driven = recorded is not None and bool(network.input_names)
+        self.held = usual_input(recorded)
+        self.is_driven = self.held is not None
         self.is_chaotic = fate.verdict == "chaos" and not self.is_driven
         if recorded is None:
             trials = [self._own_run(max(steps, 4 * SETTLING_STEPS * self.is_chaotic))]
@@ -149,15 +150,14 @@ class Experiment:
 
     @cached_property
     def resting(self) -> Runs | None:
-        """Runs under the held median input, if small nudges to most of them die away."""
-        if not self.is_driven:
+        """Runs under the held usual input, if small nudges to most of them die away."""
+        if self.held is None:
             return None
         starts = self.restarts("training", TWINS).states[:, -1]
-        held = np.median(np.vstack([trial.inputs[0] for trial in self._trials["training"]]), axis=0)
         nudges = 0.01 * self._spread * self._rng.normal(size=starts.shape)
         steps, count = max(FORGETTING_STEPS, self.steps), len(starts)
         runs = self.run(
-            np.vstack([starts, starts + nudges]), steps, np.tile(held, (2 * count, steps, 1))
+            np.vstack([starts, starts + nudges]), steps, np.tile(self.held, (2 * count, steps, 1))
         )
         ends = runs.states[:, FORGETTING_STEPS - 1]
         gaps = np.linalg.norm(ends[:count] - ends[count:], axis=1) / np.linalg.norm(nudges, axis=1)
@@ -204,7 +204,7 @@ class Experiment:
             drives[k][first : first + stretch] for k, first in zip(trials, firsts, strict=True)
         ]
         spliced = np.reshape(pieces, (count, -1, drives[0].shape[1]))[:, :steps].copy()
-        if purpose != "test":
+        if purpose != "test" and not _is_one_hot(spliced):
             # Only by moving correlated inputs apart can one learn which of them acts.
             alike = (
                 np.abs(np.atleast_2d(np.corrcoef(spliced.reshape(count * steps, -1).T)))
@@ -215,6 +215,22 @@ class Experiment:
                     count // 4 :
                 ]
         return spliced
+
+
+def usual_input(recorded: Trajectories | None) -> np.ndarray | None:
+    """The median input, or the commonest if they are categories and the median is none of them."""
+    if recorded is None or not recorded.input_names:
+        return None
+    rows = torch.cat([trial[: max(len(trial) - 1, 1)] for trial in recorded.inputs]).cpu().numpy()
+    median = np.percentile(rows, 50, axis=0, method="lower")
+    if not _is_one_hot(rows) or (rows == median).all(1).any():
+        return median
+    kinds, counts = np.unique(rows, axis=0, return_counts=True)
+    return kinds[counts.argmax()]
+
+
+def _is_one_hot(inputs: np.ndarray) -> bool:
+    return bool(np.count_nonzero(inputs, axis=-1).max() <= 1)
 
 
 def affordable(recorded: Trajectories) -> Trajectories:

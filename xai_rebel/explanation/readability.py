@@ -3,10 +3,11 @@
 from collections.abc import Iterator
 
 import numpy as np
+import torch
 from sympy import Expr
 
 from xai_rebel.core import terms as families
-from xai_rebel.core.library import relu
+from xai_rebel.core.library import Library, relu
 from xai_rebel.core.terms import Offer, Terms
 from xai_rebel.identification.criterion import Criterion
 
@@ -15,7 +16,7 @@ PRICE_OF_A_TERM = 0.003
 # Just above this loss errors count double: there, terms decide whether one can trust the result.
 FAITHFUL_LOSS = 0.05
 TERM_COST = 10.0
-LEADERS = 3
+LEADERS, MOST_KINDS = 3, 256
 
 
 class Readability(Criterion):
@@ -49,3 +50,25 @@ def _around_the_leaders(context: families.Context) -> Iterator[tuple[Expr, float
     yield from ((a**2 * b, 3) for a in x[:LEADERS] for b in x[:LEADERS])
     yield from ((a**2 * b, 3) for a in u for b in x[:LEADERS])
     yield from ((term, cost) for a in x for term, cost in ((a**3, 3), (relu(a), 2)))
+
+
+def distinct_under(inputs: np.ndarray, offer: Offer) -> Offer:
+    """Without terms that vanish under these inputs or repeat a simpler one, as u² does for bits."""
+    library, kinds = offer.library, np.unique(inputs, axis=0)
+    if len(kinds) > MOST_KINDS:
+        return offer
+    drive = torch.from_numpy(np.repeat(kinds, 8, axis=0))
+    states = torch.from_numpy(
+        np.random.default_rng(0).uniform(-3, 3, (8 * len(kinds), len(library.names)))
+    )
+    values = np.nan_to_num(library.features(states, drive, states.sum(1)).numpy())
+    order = np.argsort(offer.complexity, kind="stable")
+    units = (values / np.linalg.norm(values, axis=0).clip(1e-150))[:, order]
+    repeats = (np.tril(abs(units.T @ units), -1) > 1 - 1e-12).any(1)
+    on_inputs = [
+        any(s.name in library.input_names for s in library.terms[k].free_symbols) for k in order
+    ]
+    kept = np.sort(order[~((repeats | ~units.any(0)) & on_inputs)])
+    terms = [library.terms[k] for k in kept]
+    smaller = Library(library.names, library.input_names, terms, library.shapes)
+    return Offer(smaller, offer.complexity[kept], offer.ranges)

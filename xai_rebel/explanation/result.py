@@ -1,6 +1,6 @@
 """The result of `explain`."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
 
@@ -41,7 +41,8 @@ class Reduced:
 class Explanation(OnAFront[Reduced]):
     """A few equations that behave like a network, and the evidence on how far they do.
 
-    Fates and stability are judged at the constant `input`: the median of the given inputs.
+    Fates and stability are judged at the constant `input`: the median of the given inputs, or
+    the commonest if they are one-hot.
     `runs` are test runs of the network, which the fit has not seen if the network is driven.
     """
 
@@ -76,7 +77,12 @@ class Explanation(OnAFront[Reduced]):
     def agreement(self) -> Agreement | None:
         if self.network_stability is None or self.equations_stability is None:
             return None
-        return compare(self.network_stability, self.equations_stability, self.basis.decode)
+        # Under a held input a driven network may hardly move, so its driven runs set the scale.
+        spread = max(
+            self.network_stability.spread, float(torch.cat(self.runs.states).std(0).norm())
+        )
+        network = replace(self.network_stability, spread=spread)
+        return compare(network, self.equations_stability, self.basis.decode)
 
     @cached_property
     def loadings(self) -> dict[str, dict[str, dict[str, float]]]:
@@ -99,7 +105,7 @@ class Explanation(OnAFront[Reduced]):
     def predict(self, starts: Any = None, steps: int | None = None, inputs: Any = None) -> Tensor:
         """The network's states `(trial, time, unit)` according to the equations; see `simulate`."""
         if starts is not None:
-            starts = self.basis.encode(torch.as_tensor(starts, dtype=torch.float64).cpu())
+            starts = self.basis.encode(torch.as_tensor(starts, dtype=torch.float64))
         return self.basis.decode(simulate(self.system, starts, steps, inputs).stacked())
 
     def predict_output(

@@ -20,7 +20,12 @@ from xai_rebel.explanation.fate import Fate
 from xai_rebel.explanation.latent import Group, Latent, Subspace
 from xai_rebel.explanation.modes import USUAL_MODES
 from xai_rebel.explanation.probing import Experiment, Runs
-from xai_rebel.explanation.readability import FAITHFUL_LOSS, Readability, default_terms
+from xai_rebel.explanation.readability import (
+    FAITHFUL_LOSS,
+    Readability,
+    default_terms,
+    distinct_under,
+)
 from xai_rebel.identification.front import Search
 from xai_rebel.identification.least_squares import Model, refit
 from xai_rebel.identification.regression import WeakForm
@@ -66,6 +71,9 @@ class Reduction:
         size = np.concatenate([np.full(rank, 3.0), np.abs(groups[0].inputs).max((0, 1)) + 1e-12])
         terms = options.terms or default_terms(rank + len(input_names))
         self.offer = terms.offer(names, input_names, np.stack([-size, size]), 1.0)
+        if input_names:
+            inputs = np.vstack([runs.inputs.reshape(-1, len(input_names)) for runs in groups])
+            self.offer = distinct_under(inputs, self.offer)
         self._fate = Fate(experiment, challenges, subspace)
         self._uses_left = 0
         self._use(groups)

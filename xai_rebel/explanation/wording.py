@@ -28,7 +28,8 @@ def trust(fidelity: Fidelity, network: LongRun, equations: LongRun) -> str:
     finding = f"they reproduce {_share(error)} of the network's variance"
     if not output_error <= max(error, FAITHFUL):
         finding += f" ({_share(output_error)} of its output's)"
-    finding += f" on runs of {fidelity.steps} steps"
+    steps = fidelity.steps if error == fidelity.error else fidelity.long_run_steps
+    finding += f" on runs of {steps} steps"
     flaws = []
     if fidelity.diverged_share:
         flaws.append(f"blow up on {fidelity.diverged_share:.0%} of the test runs")
@@ -97,7 +98,7 @@ def _fates(explanation: "Explanation") -> list[str]:
         f"The system of equations {FATES[equations.verdict]}. {equations.reason}",
     ]
     if explanation.input is not None:
-        lines.insert(0, f"At the median input, {np.round(explanation.input.numpy(), 4).tolist()}:")
+        lines.insert(0, f"At the usual input, {np.round(explanation.input.numpy(), 4).tolist()}:")
     elif explanation.network.input_names:
         lines.insert(0, "No inputs were given, so the network's inputs were held at zero.")
     elif network.verdict == "divergent":

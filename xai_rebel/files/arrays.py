@@ -6,19 +6,21 @@ import numpy as np
 import pandas as pd
 
 from xai_rebel.core.errors import InputError
-from xai_rebel.files.roles import TIME_NAME
+from xai_rebel.core.names import TIME_NAME
 
 
 def read_arrays(path: Path, name: str | None, transpose: bool) -> pd.DataFrame:
     """One array, with a vector of times if there is one; or equally long vectors as columns."""
     if path.suffix.lower() == ".npy":
-        return _table(np.load(path, mmap_mode="r", allow_pickle=False), transpose)
+        return array_table(np.load(path, mmap_mode="r", allow_pickle=False), transpose)
     arrays = {key: a for key, a in _stored(path).items() if np.size(a) > 1}
     vectors = {key: a for key, a in arrays.items() if a.ndim == 1}
     if name is None and len(vectors) == len(arrays) and len(set(map(len, vectors.values()))) == 1:
         return pd.DataFrame(vectors).astype(float)
     times = {key: a for key, a in vectors.items() if TIME_NAME.fullmatch(key) and key != name}
-    table = _table(arrays[choose([k for k in arrays if k not in times], name, path)], transpose)
+    table = array_table(
+        arrays[choose([k for k in arrays if k not in times], name, path)], transpose
+    )
     trials = table["trial"].nunique() if "trial" in table else 1
     for key, values in times.items():
         if len(values) * trials == len(table):
@@ -49,7 +51,7 @@ def _stored(path: Path) -> dict[str, np.ndarray]:
     return {k: a for k, a in stored.items() if isinstance(a, np.ndarray) and a.dtype.kind in "fiub"}
 
 
-def _table(values: np.ndarray, transpose: bool) -> pd.DataFrame:
+def array_table(values: np.ndarray, transpose: bool) -> pd.DataFrame:
     if values.dtype.kind not in "fiub" or values.ndim not in (1, 2, 3) or not values.size:
         raise InputError(
             f"The array is {values.dtype} of shape {values.shape}: "

@@ -8,10 +8,8 @@ import numpy as np
 import pandas as pd
 
 from xai_rebel.core.errors import InputError
+from xai_rebel.core.names import TIME_NAME
 
-TIME_NAME = re.compile(
-    r"(t|times?|timestamps?|years?|days?|seconds)([ _]?[(\[].*|[ _]([mu]?s|sec|min))?", re.I
-)
 TRIAL_NAME = re.compile(r"(trial|run)s?([ _]?id)?", re.I)
 INDEX_NAME = re.compile(r"|index|idx|id|unnamed: 0|row|sample|step|scan|frame", re.I)
 

@@ -6,10 +6,11 @@ from pathlib import Path
 
 import numpy as np
 import pandas as pd
+from torch import Tensor
 
 from xai_rebel.core.errors import InputError
 from xai_rebel.core.trajectories import Trajectories, as_trajectories
-from xai_rebel.files.arrays import check_upright
+from xai_rebel.files.arrays import array_table, check_upright
 from xai_rebel.files.cells import MISSING, NUMBER
 from xai_rebel.files.roles import TRIAL_NAME, Columns
 from xai_rebel.files.tables import read_table
@@ -18,7 +19,7 @@ Name = str | int
 
 
 def read_series(
-    source: str | PathLike[str] | pd.DataFrame,
+    source: str | PathLike[str] | pd.DataFrame | np.ndarray | Tensor,
     *,
     dt: float | None = None,
     columns: Sequence[Name] = (),
@@ -30,13 +31,17 @@ def read_series(
     transpose: bool = False,
     default_dt: float | None = None,
 ) -> Trajectories:
-    """Reads text, xlsx, npy, npz, mat or a DataFrame with one row per sample.
+    """Reads text, xlsx, npy, npz, mat, an array or a DataFrame with one row per sample.
 
     Columns are named in any letter case, or numbered from 1. `array` names the array or sheet
     in a file with several. `default_dt` applies when there is neither `dt` nor a time column.
     """
     if isinstance(source, pd.DataFrame):
         table = _from_frame(source.T if transpose else source)
+    elif isinstance(source, np.ndarray | Tensor):
+        table = array_table(
+            source.numpy(force=True) if isinstance(source, Tensor) else source, transpose
+        )
     else:
         table = read_table(Path(source), array, transpose)
     labels = list(map(str, table.columns))

@@ -14,7 +14,7 @@ from xai_rebel.core.expansion import Expansion
 from xai_rebel.core.trajectories import Trajectories
 from xai_rebel.identification import holdout
 from xai_rebel.identification.engine import STIFF, Stage
-from xai_rebel.identification.fit import Fit, HeldOut, RunnerUp, Solution
+from xai_rebel.identification.fit import Fit, HeldOut, RunnerUp, Solution, Term
 from xai_rebel.identification.front import NEGLIGIBLE
 from xai_rebel.identification.least_squares import Model, refit
 from xai_rebel.identification.moves import Moves
@@ -58,10 +58,12 @@ class Judge:
         return Equations(expansion, samples.kind, self.data.dt, samples.guess[0], samples.scale)
 
     def error(self, model: Model | None, stretches: list[slice]) -> float:
+        """1 − R², against the variance of these stretches alone."""
         if model is None:
             return np.inf
         library = self.stage.starts.library
-        return holdout.free_run_error(self.samples, library, model, stretches, self.horizon)
+        error = holdout.free_run_error(self.samples, library, model, stretches, self.horizon)
+        return error / holdout.variance_within(self.samples, stretches)
 
     def held_out(self, best: Model) -> HeldOut:
         steps = [stretch.stop - stretch.start - 1 for stretch in self.stretches]
@@ -69,7 +71,11 @@ class Judge:
         noise = min(float(np.mean((samples.noise / samples.scale) ** 2)), best.loss)
         baseline = self.error(self.empty, self.stretches)
         return HeldOut(
-            sum(steps), min(self.horizon, max(steps)), baseline, noise * samples.is_resolved
+            sum(steps),
+            min(self.horizon, max(steps)),
+            baseline,
+            noise * samples.is_resolved,
+            holdout.variance_within(samples, self.stretches),
         )
 
     def solution(self, problem: Shooting, model: Model, held_out_error: float) -> Solution:
@@ -80,6 +86,8 @@ class Judge:
             if local is None
             else describe_terms(Moves(problem.library, model, columns, local), self.stage.search)
         )
+        if self.samples.kind == "map":
+            terms = tuple(map(_of_next_state, terms))
         training_error = self.error(model, self.samples.trials)
         return Solution(
             self.system(model), terms, training_error, held_out_error, self.is_bounded(model)
@@ -149,6 +157,13 @@ class Judge:
         )
 
 
+def _of_next_state(term: Term) -> Term:
+    """A map is fitted as its change, and printed as its next state."""
+    low, high = term.interval
+    shifted = replace(term, coefficient=term.coefficient + 1, interval=(low + 1, high + 1))
+    return shifted if term.term == term.equation else term
+
+
 def assess(trained: Stage, final: Stage, judge: Judge, settings: dict[str, Any], seed: int) -> Fit:
     """`trained` saw no held-out data; `final` continued from it on all of them."""
     search = final.search
@@ -169,7 +184,7 @@ def assess(trained: Stage, final: Stage, judge: Judge, settings: dict[str, Any],
         # Terms chosen with the held-out data in view may flatter, so the worse of two errors
         # counts: theirs, and that of the terms which the training data alone chose.
         blind = trained.search.best if model is winner else trained.search.front().get(model.size)
-        rivals = [trained.refitted(final, model), *([blind] if blind else [])]
+        rivals = [trained.refitted(final, model), *([blind] if blind and model.size else [])]
         error = max(judge.error(rival, judge.stretches) for rival in rivals)
         problem, model = _polished(final, model) if model is winner else (final.problem, model)
         solutions.append(judge.solution(problem, model, error))

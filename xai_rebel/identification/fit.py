@@ -10,6 +10,7 @@ from xai_rebel.core.equations import Equations
 from xai_rebel.core.front import OnAFront, r_squared
 from xai_rebel.core.plain import plain
 from xai_rebel.core.trajectories import Trajectories
+from xai_rebel.identification.spikes import describe_spikes
 
 
 @dataclass(frozen=True)
@@ -46,13 +47,15 @@ class Solution:
 class HeldOut:
     """The samples that were set aside, and the steps between restarts of a run through them.
 
-    `baseline` is the error of standing still there, and `noise` the error that noise alone causes.
+    `baseline` is the error of standing still there. Their `variance`, and that of the `noise`,
+    are shares of the whole series'.
     """
 
     samples: int
     horizon: int
     baseline: float
     noise: float
+    variance: float = 1.0
 
 
 @dataclass(frozen=True)
@@ -99,20 +102,27 @@ class Fit(OnAFront[Solution]):
 
     def _cautions(self) -> list[str]:
         held_out, error = self.held_out, self.held_out_error
-        trusted = max(error, self.model.training_error) < 0.5 + held_out.noise
+        # As a share of the whole series' variance, since a quiet end magnifies any error.
+        overall = error * held_out.variance
+        trusted = max(overall, self.model.training_error) < 0.5 + held_out.noise
+        spikes = [] if trusted and self.dynamics_found else describe_spikes(self.data)
         if not self.dynamics_found:
-            return ["No dynamics were found: no term explains the data better than a constant."]
-        barely_moves = held_out.baseline < 2 * held_out.noise + 0.01
+            return [
+                "No dynamics were found: no term explains the data better than a constant.",
+                *spikes,
+            ]
+        barely_moves = held_out.baseline * held_out.variance < 2 * held_out.noise + 0.01
         cautions = {
             "Do not trust these equations: they miss most of what the data do.": not trusted,
-            "The held-out data barely move, so they are a weak test.": barely_moves,
+            "The held-out data barely move, so they are a weak test: the error there is "
+            f"{100 * overall:.2g}% of the whole series' variance.": barely_moves,
             "There they do no better than standing still.": not barely_moves
             and error > 0.9 * held_out.baseline,
             f"Noise alone limits the fit to about {r_squared(held_out.noise)}.": held_out.noise
             > 0.01,
             "Run far past the data, the equations grow without bound.": not self.model.is_bounded,
         }
-        return [text for text, applies in cautions.items() if applies]
+        return [text for text, applies in cautions.items() if applies] + spikes
 
     def _table(self) -> list[str]:
         rows = [("equation", "term", "coefficient", "firmness", "")]

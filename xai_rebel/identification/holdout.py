@@ -7,7 +7,7 @@ import numpy as np
 from xai_rebel.core import rollout
 from xai_rebel.core.distances import spread_out, unexplained
 from xai_rebel.core.library import Library
-from xai_rebel.identification.least_squares import Model
+from xai_rebel.identification.least_squares import EXACT, Model
 from xai_rebel.identification.samples import Samples
 
 HELD_OUT = 0.2
@@ -53,10 +53,16 @@ def thinned(samples: Samples) -> Samples:
     return samples.take([pieces[k] for k in spread_out(len(pieces), count)])
 
 
+def variance_within(samples: Samples, stretches: list[slice]) -> float:
+    """The variance of the stretches, as a share of that of the whole data set."""
+    values = np.vstack([samples.values[stretch] for stretch in stretches]) / samples.scale
+    return max(float(np.ma.masked_invalid(values).var(0).mean()), EXACT)
+
+
 def free_run_error(
     samples: Samples, library: Library, model: Model, stretches: list[slice], horizon: int
 ) -> float:
-    """1 − R² of runs that restart from the data every `horizon` samples of each stretch.
+    """The error of runs that restart from the data every `horizon` samples of each stretch.
 
     Variables count equally, each relative to its variance over the whole data set.
     """

@@ -55,9 +55,15 @@ def identify(
         raise InputError(
             "terms is not a library: build one from xai_rebel.terms, such as polynomials(2)."
         )
-    if dt is None and times is None and kind == "map":
-        dt = 1.0
-    data = as_trajectories(x, dt, times=times, inputs=inputs, names=names, input_names=input_names)
+    data = as_trajectories(
+        x,
+        dt,
+        default_dt=1.0 if kind == "map" else None,
+        times=times,
+        inputs=inputs,
+        names=names,
+        input_names=input_names,
+    )
     samples = Samples.of(data, kind)
     width = len(data.names) + len(data.input_names)
     library = terms or (families.default(width) if refine else published_terms(width))

@@ -1,6 +1,7 @@
 """Turns whatever the user has into a Network: a file, a module or a step function."""
 
 from collections.abc import Mapping
+from copy import copy
 from functools import partial
 from os import PathLike
 from typing import Any
@@ -9,6 +10,7 @@ import torch
 from torch import nn
 
 from xai_rebel.core.errors import InputError
+from xai_rebel.core.names import identifiers, numbered
 from xai_rebel.core.system import System
 from xai_rebel.core.trajectories import Trajectories
 from xai_rebel.networks import layers, replay
@@ -61,6 +63,17 @@ def as_network(
 ) -> System:
     """The model as a Network; see `adapt`. Example `inputs` help to find encoder and readout."""
     return adapt(model, layer=layer, closed_loop=closed_loop, **options)[0]
+
+
+def named_after(inputs: Any, network: System) -> System:
+    """A shallow copy whose nameless inputs are called as the columns of DataFrame `inputs` are."""
+    first = inputs[0] if isinstance(inputs, list) and inputs else inputs
+    labels = [name for name in getattr(first, "columns", ()) if isinstance(name, str)]
+    if not labels or network.input_names != numbered("u", len(labels)):
+        return network
+    network = copy(network)
+    network.input_names = identifiers(labels, network.names)
+    return network
 
 
 def _adapt_live(

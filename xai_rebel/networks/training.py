@@ -77,7 +77,7 @@ class Training:
 
 def train(
     x: Any,
-    dt: float | None = 1.0,
+    dt: float | None = None,
     *,
     inputs: Any = None,
     units: int | None = None,
@@ -94,7 +94,7 @@ def train(
     `forcing` of the way to the data. With `early_stopping`, the result is the checkpoint that did
     best on a validation part, and otherwise the last.
     """
-    data = as_trajectories(x, dt, inputs=inputs)
+    data = as_trajectories(x, dt, default_dt=1.0, inputs=inputs)
     channels = len(data.names)
     units = min(max(channels, 3), 8) if units is None else units
     if units < 1 or hidden < 0 or iterations < 1 or not 0 < forcing <= 1:
