@@ -191,3 +191,9 @@ def test_given_equations_are_refined_with_their_inputs():
 def test_the_tutorials_data(data, known):
     table = np.loadtxt(data / "series/fitzhugh_nagumo.csv", delimiter=",", skiprows=1)
     assert infer_drift(table[:, 1:3], 0.1, **known).log_likelihood > 835
+
+
+def test_a_long_record_corrects_the_terms_of_its_beginning(samples, neuron, monkeypatch):
+    monkeypatch.setattr("xai_rebel.drift.sparse.SEARCHED_SAMPLES", 240)
+    found = sparse_drift(samples[:500], 0.1, holdout=0)
+    assert rms(field(found.system, SQUARE) - field(neuron, SQUARE)) < 0.1
