@@ -171,9 +171,11 @@ class Reduction:
                 library.terms, [relu(Symbol(name)) for name in library.names[:kinks]]
             )
             yield frame, starts.model(np.tile(starts.simple_terms(1) | rectified, (rank, 1)))
-        if rank > MOST_POLYNOMIAL_MODES and self.options.free_frame:
-            return
         frames = [self.linear.nuisance.reshape(-1, rank)]
+        if rank > MOST_POLYNOMIAL_MODES and self.options.free_frame:
+            if self.experiment.is_driven:
+                yield frames[0], self._with_bent_inputs(self._starts(frames[0])[1])
+            return
         if self.options.free_frame and rank > 1:
             frames.append(coordinates.independent_frame(self.problem, self.options.seed))
         for frame in frames:
@@ -189,6 +191,15 @@ class Reduction:
                 m.support.tobytes(): m for m in found if 0 < m.size <= MOST_WEIGHTS
             }.values():
                 yield frame, model
+
+    def _with_bent_inputs(self, starts: Starts) -> Model:
+        """The linear model with the terms of the inputs alone that pay. These cannot blow up."""
+        library = self.offer.library
+        on_inputs = [
+            all(s.name not in library.names for s in term.free_symbols) for term in library.terms
+        ]
+        *_, found = starts.sparse(self.offer.simple & (on_inputs | (self.offer.complexity <= 1)))
+        return starts.model(self.linear.support | (found.support & on_inputs))
 
     def _starts(self, frame: np.ndarray) -> tuple[Samples, Starts]:
         group = self.problem.groups[-1]
