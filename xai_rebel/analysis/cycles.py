@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 
 import numpy as np
-from scipy.signal import argrelmin
+from scipy.ndimage import minimum_filter1d
 
 from xai_rebel.analysis.dynamics import LARGE, Dynamics, length, logarithm, slowest_first
 from xai_rebel.analysis.orbits import Orbit, distance_to, distinct, extent
@@ -67,7 +67,9 @@ def embedded_cycles(dynamics: Dynamics, late: np.ndarray) -> list[Orbit]:
     # A return counts relative to how far the run strayed before it came back.
     closeness = gaps / (np.maximum.accumulate(gaps) + 1e-300)
     best = closeness.min(1)
-    picks = argrelmin(best, order=3)[0] if dynamics.is_flow else np.arange(len(best))
+    picks = np.arange(len(best))
+    if dynamics.is_flow:
+        picks = picks[best == minimum_filter1d(best, 7, mode="constant", cval=-1.0)]
     picks = picks[best[picks] < 0.1][:EMBEDDED_TRIES]
     orbits = (close_orbit(dynamics, late[closeness[k].argmin()], k + 1.0) for k in picks)
     return distinct([orbit for orbit in orbits if orbit])

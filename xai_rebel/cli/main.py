@@ -1,5 +1,6 @@
 """The entry point. Each command lives in its own module and imports the library when it runs."""
 
+import gc
 import sys
 
 import typer
@@ -25,7 +26,11 @@ for command in (explain, identify, stability, attribute, drift, train, batch):
 
 
 def main() -> None:
+    # The libraries make a million objects that live on, and collecting among them costs a second.
+    gc.set_threshold(100_000)
     try:
         app()
     except (InputError, OSError) as error:
         sys.exit(f"xai-rebel: {error}")
+    finally:
+        gc.freeze()

@@ -2,7 +2,6 @@
 
 import numpy as np
 import torch
-from geomloss import SamplesLoss
 from scipy.optimize import linear_sum_assignment
 from scipy.spatial.distance import cdist
 
@@ -35,6 +34,8 @@ def wasserstein(a: np.ndarray, b: np.ndarray, points: int = 96) -> float:
 
 def sinkhorn(a: np.ndarray, b: np.ndarray, points: int = 192) -> float:
     """The debiased Sinkhorn estimate of the same distance."""
+    from geomloss import SamplesLoss  # slow to import, and most commands do without
+
     clouds = [torch.from_numpy(cloud[spread_out(len(cloud), points)]) for cloud in (a, b)]
     both = torch.cat(clouds)
     size = float(both.var(0).sum().sqrt())
