@@ -80,7 +80,8 @@ def simulate(
     if first.ndim != 2 or first.shape[1] != size:
         raise InputError(f"The starts have shape {tuple(first.shape)}: pass (trial, {size}).")
     drive = torch.atleast_1d(_like(system, [0.0] * width if inputs is None else inputs))
-    drive = drive[:, None] if width == 1 and drive.shape[0] > drive.ndim == 1 else drive
+    if width == 1 and drive.ndim == 1 and len(drive) > 1:
+        drive = drive[:, None]  # a lone input over time
     if steps is None and drive.ndim > 1:
         steps = drive.shape[-2]
     if not isinstance(steps, int | np.integer) or steps < 1:

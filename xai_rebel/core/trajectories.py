@@ -87,7 +87,7 @@ def _without_time_column(x: Any, dt: float | None) -> tuple[Any, Any]:
             label in getattr(frame, "columns", ()) and frame[label].is_monotonic_increasing
             for frame in frames
         ):
-            times = [_in_seconds(frame[label]) for frame in frames]
+            times = [in_seconds(frame[label]) for frame in frames]
             step = np.median(np.concatenate([np.diff(own) for own in times]))
             if dt is not None and not np.isclose(step, dt, rtol=0.01, atol=0):
                 raise InputError(
@@ -98,12 +98,12 @@ def _without_time_column(x: Any, dt: float | None) -> tuple[Any, Any]:
     return x, None
 
 
-def _in_seconds(times: Any) -> Any:
+def in_seconds(times: Any) -> Any:
     """Dates and durations would otherwise pass for counts of nanoseconds."""
     if getattr(getattr(times, "dtype", None), "kind", "") not in ("M", "m"):
         return times
     ticks = np.asarray(getattr(times, "values", times))
-    return (ticks - ticks.min()) / np.timedelta64(1, "s")
+    return (ticks - np.fmin.reduce(ticks)) / np.timedelta64(1, "s")
 
 
 def as_trials(x: Any, what: str) -> tuple[tuple[Tensor, ...], list[str] | None]:
@@ -154,7 +154,7 @@ def _check_rows(given: Sequence[Tensor], states: Sequence[Tensor], what: str) ->
 
 
 def _checked_times(times: Any, states: Sequence[Tensor]) -> tuple[Tensor, ...]:
-    times = list(map(_in_seconds, times)) if isinstance(times, list | tuple) else _in_seconds(times)
+    times = list(map(in_seconds, times)) if isinstance(times, list | tuple) else in_seconds(times)
     clocks = tuple(t.flatten() for t in as_trials(times, "the times")[0])
     clocks *= len(states) if len(clocks) == 1 else 1
     _check_rows(clocks, states, "times")

@@ -113,9 +113,10 @@ def sparse_drift(
     with single_threaded_blas():
         if select and len(states) > 2 * SEARCHED_SAMPLES:
             # A long record only has to correct the terms that its beginning gives.
+            beginnings = observed.beginnings(SEARCHED_SAMPLES)
             with suppress(InputError):
-                observed.beginnings(SEARCHED_SAMPLES).require_enough()
-                starts = [fit(observed.beginnings(SEARCHED_SAMPLES)).columns]
+                beginnings.require_enough()
+                starts = [fit(beginnings).columns]
         held_out = hold_out(observed, holdout, lambda early: fit(early).estimate)
         kept, estimate = fit(observed)
     errors = estimate.std * np.linalg.norm(estimate.spread(), axis=1)

@@ -9,7 +9,7 @@ import pandas as pd
 from torch import Tensor
 
 from xai_rebel.core.errors import InputError
-from xai_rebel.core.trajectories import Trajectories, as_trajectories
+from xai_rebel.core.trajectories import Trajectories, as_trajectories, in_seconds
 from xai_rebel.files.arrays import array_table, check_upright
 from xai_rebel.files.cells import MISSING, NUMBER
 from xai_rebel.files.roles import TRIAL_NAME, Columns
@@ -96,7 +96,7 @@ def _from_frame(frame: pd.DataFrame) -> pd.DataFrame:
 
     def numbers(column: pd.Series) -> pd.Series:
         if column.dtype.kind in "Mm":
-            return (column - column.min()).dt.total_seconds()
+            return pd.Series(in_seconds(column), column.index, name=column.name)
         return column.astype(float if column.dtype.kind in "fiub" else str)
 
     if frame.empty:

@@ -78,8 +78,9 @@ class ThresholdSearch:
     def run(self, rng: np.random.Generator) -> Self:
         """A random batch, then one batch per round; α is a point's last coordinate."""
         width = 1 + (len(self._paths) if self.variant.thresholds == "per_equation" else 1)
-        points, tried = np.empty((0, width)), list[Candidate]()
+        points = np.empty((0, width))  # one for each candidate, in their order
         for turn in range(self.variant.rounds + 1):
+            tried = list(self.candidates.values())
             pool, is_guided = rng.random((POOL, width)), turn and self.variant.optimiser == "bayes"
             if is_guided:
                 # Half of the pool varies the leaders in a few coordinates, as good points cluster.
@@ -99,13 +100,13 @@ class ThresholdSearch:
             chosen = order[: self.variant.batch]
             self._evaluate([keys[k] for k in chosen])
             points = np.vstack([points, pool[chosen]])
-            tried += [self.candidates[keys[k]] for k in chosen]
         return self
 
     def _regrets(self, tried: list[Candidate], shares: np.ndarray) -> np.ndarray:
         """Each one's score less the best under its own α, so that no α is better as such."""
         alphas = np.interp(shares, (0, 1), ALPHA_RANGE)
-        scores = np.array([self.bic(c, alphas) + 0 * alphas for c in tried]).clip(max=1e300)
+        scores = np.array([np.broadcast_to(self.bic(c, alphas), len(alphas)) for c in tried])
+        scores = scores.clip(max=1e300)
         return scores.diagonal() - scores.min(0)
 
     def bic(self, candidate: Candidate, alpha: Any, transport: float | None = None) -> Any:
