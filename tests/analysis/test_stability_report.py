@@ -8,7 +8,8 @@ from xai_rebel import Equations, InputError, System
 from xai_rebel.analysis.comparison import compare
 from xai_rebel.analysis.cycles import close_orbit
 from xai_rebel.analysis.dynamics import Dynamics
-from xai_rebel.analysis.lyapunov import kaplan_yorke, spectrum
+from xai_rebel.analysis.lyapunov import kaplan_yorke
+from xai_rebel.analysis.spectrum import spectrum
 from xai_rebel.analysis.stability import stability
 from xai_rebel.networks.loading import load_network
 

@@ -106,9 +106,9 @@ def test_a_wide_beam_finds_the_best_subsets(seed):
 def test_sinkhorn_is_close_to_the_exact_distance():
     rng = np.random.default_rng(0)
     a, b = 1e3 * rng.normal(size=(90, 3)), 1e3 * (1 + 2 * rng.normal(size=(90, 3)))
-    assert distances.sinkhorn(a, b) == pytest.approx(distances.wasserstein(a, b), rel=0.08)
+    assert distances.sinkhorn(a, [b])[0] == pytest.approx(distances.wasserstein(a, b), rel=0.08)
     assert distances.wasserstein(a, a[::-1] + 5) == pytest.approx(75)
-    assert distances.sinkhorn(a, b * np.nan) == np.inf
+    assert distances.sinkhorn(a, [b * np.nan])[0] == np.inf
 
 
 def test_bayesian_ranking_favours_the_optimum_despite_failures():

@@ -8,8 +8,8 @@ import numpy as np
 from xai_rebel.analysis.cycles import attracting_cycle
 from xai_rebel.analysis.dynamics import NEUTRAL, Dynamics, length, thinned
 from xai_rebel.analysis.fixed_points import fixed_orbit
-from xai_rebel.analysis.lyapunov import spectrum
 from xai_rebel.analysis.orbits import Orbit, distance_to, extent, resolution
+from xai_rebel.analysis.spectrum import spectrum
 from xai_rebel.analysis.verdict import LongRun, follow, must_decay
 
 DIVERGED, UNRESOLVED = -1, -2

@@ -1,6 +1,7 @@
 """A system at a constant input, in the dimensionless form that every analysis works on."""
 
-from functools import reduce
+from collections.abc import Callable
+from functools import cache, reduce
 from typing import Any
 
 import numpy as np
@@ -8,10 +9,12 @@ import torch
 from scipy.integrate import solve_ivp
 from torch import Tensor
 
+from xai_rebel.core.arrays import Array, device_of, on_host, sent_to
 from xai_rebel.core.distances import spread_out
 from xai_rebel.core.equations import Equations
 from xai_rebel.core.errors import InputError
 from xai_rebel.core.expansion import Expansion
+from xai_rebel.core.placement import Placement
 from xai_rebel.core.system import System, check_system
 
 # Growth rates per step below this cannot be told from rounding.
@@ -70,6 +73,7 @@ class Dynamics:
         # A map whose increment is the field: for equations, that gives a compiled Jacobian.
         self._increments = None if self.is_flow else system
         self._fine = self._rough = system
+        self._placed = cache(Placement)
         if self.is_flow and isinstance(system, Equations):
             per_step = Expansion(system.expansion.library, system.expansion.weights * system.dt)
             self._increments = Equations(per_step, "map", 1.0, system.start, system.scale)
@@ -82,9 +86,26 @@ class Dynamics:
 
         A `rough` run of a flow is integrated just well enough to see where it goes.
         """
-        system = self._rough if rough else self._fine
-        states = system.run(self._states(starts), steps, self._inputs(len(starts), steps))
-        return np.divide(values := states.cpu().numpy(), self.scale, out=values)
+        system = self._placed(self._rough if rough else self._fine)
+        states = system.run(self._states(starts).cpu(), steps, self._inputs(len(starts), steps))
+        return np.divide(values := states.numpy(), self.scale, out=values)
+
+    def stepper(self, count: int) -> tuple[torch.device | None, Callable[[Array], Array]]:
+        """The device that suits `(count, state)` points, and one step for points that are there."""
+        system = self._placed(self._fine).for_threads(count * self.size)
+        scale, held = torch.from_numpy(self.scale).to(system.start), self._inputs(count, 2)
+        inputs, device = None if held is None else held.to(system.start), device_of(system.start)
+
+        @torch.no_grad()
+        def step(points: Array) -> Array:
+            states = torch.as_tensor(points) * scale
+            if self.is_flow or isinstance(system, Equations):
+                return sent_to(device, system.run(states, 2, inputs)[:, 1] / scale)
+            return sent_to(
+                device, system.step(states, None if inputs is None else inputs[:, 0]) / scale
+            )
+
+        return device, step
 
     def field(self, points: np.ndarray) -> np.ndarray:
         """The change per step at `(point, state)`."""
@@ -97,11 +118,11 @@ class Dynamics:
 
     def field_jacobian(self, points: np.ndarray) -> np.ndarray:
         if self._increments is not None:
-            return self._jacobian_of(self._increments, points) - np.eye(self.size)
+            return on_host(self._jacobian_of(self._increments, points)) - np.eye(self.size)
         inputs = self._inputs(len(points))
         axes = (0, None if inputs is None else 0)
         derivative = torch.vmap(torch.func.jacrev(self._field_per_step), axes)
-        return self._rescaled(derivative(self._states(points), inputs))
+        return on_host(self._rescaled(derivative(self._states(points), inputs)))
 
     def quick_field_jacobian(self, points: np.ndarray, fields: np.ndarray) -> np.ndarray:
         """Good to about 1e-7: where only autograd is on offer, finite differences are faster."""
@@ -113,7 +134,8 @@ class Dynamics:
         changes = self.field(shifted).reshape(len(points), self.size, -1) - fields[:, None]
         return (changes / gaps).transpose(0, 2, 1)
 
-    def step_jacobian(self, points: np.ndarray) -> np.ndarray:
+    def step_jacobian(self, points: np.ndarray) -> Array:
+        """On the device that made it."""
         return self._jacobian_of(self.system, points)
 
     def transport(self, point: np.ndarray, steps: float) -> tuple[np.ndarray, np.ndarray]:
@@ -124,13 +146,15 @@ class Dynamics:
         identity = np.eye(self.size)
         if not self.is_flow:
             path = self.run(point[None], int(steps) + 1)[0]
-            factors = self.step_jacobian(np.nan_to_num(path[:-1]))
+            factors = on_host(self.step_jacobian(np.nan_to_num(path[:-1])))
             return path, reduce(lambda product, factor: factor @ product, factors, identity)
         times = np.linspace(0, steps, FLOW_SAMPLES + 1)
         if isinstance(self._fine, Equations):
             start, inputs = self._states(point[None]), self._inputs(1, len(times))
             out = self._fine.roll_out(start, len(times), inputs, times * self.system.dt, "start")
-            return out[0, ..., 0].cpu().numpy() / self.scale, self._rescaled(out[0, -1, :, 1:])
+            return out[0, ..., 0].cpu().numpy() / self.scale, on_host(
+                self._rescaled(out[0, -1, :, 1:])
+            )
 
         def variational(_: float, flat: np.ndarray) -> np.ndarray:
             rows = flat.reshape(-1, self.size)
@@ -174,11 +198,13 @@ class Dynamics:
     def _field_per_step(self, states: Tensor, inputs: Tensor | None) -> Tensor:
         return self.system.field(states, inputs) * (self.system.dt if self.is_flow else 1.0)
 
-    def _jacobian_of(self, system: System, points: np.ndarray) -> np.ndarray:
-        return self._rescaled(system.jacobian(self._states(points), self._inputs(len(points))))
+    def _jacobian_of(self, system: System, points: np.ndarray) -> Array:
+        at = self._states(points), self._inputs(len(points))
+        return self._rescaled(self._placed(system).jacobian(*at))
 
-    def _rescaled(self, jacobians: Tensor) -> np.ndarray:
-        return jacobians.detach().cpu().numpy() * (self.scale / self.scale[:, None])
+    def _rescaled(self, jacobians: Tensor) -> Array:
+        device = device_of(jacobians)
+        return sent_to(device, jacobians) * sent_to(device, self.scale / self.scale[:, None])
 
     def _states(self, points: np.ndarray) -> Tensor:
         return torch.from_numpy(points * self.scale).to(self.system.start)

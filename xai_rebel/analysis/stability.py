@@ -12,8 +12,10 @@ from xai_rebel.analysis.dynamics import LARGE, Dynamics, length
 from xai_rebel.analysis.fixed_points import Search, find_fixed_points
 from xai_rebel.analysis.orbits import distinct
 from xai_rebel.analysis.records import Attractor, Cycle, FixedPoint, exponents_of
+from xai_rebel.analysis.spectrum import spectrum
 from xai_rebel.analysis.starts import EARLY_STEPS, checked_starts, newton_seeds, visited_states
 from xai_rebel.analysis.verdict import LongRun, Verdict, follow
+from xai_rebel.core.device import use_device
 from xai_rebel.core.display import Displayed
 from xai_rebel.core.plain import FORMAT, plain
 from xai_rebel.core.progress import report_progress
@@ -74,7 +76,13 @@ class Stability(Displayed):
 
 
 def stability(
-    system: System, input: Any = None, seed: int = 0, *, start: Any = None, starts: Any = 64
+    system: System,
+    input: Any = None,
+    seed: int = 0,
+    *,
+    start: Any = None,
+    starts: Any = 64,
+    device: str | None = None,
 ) -> Stability:
     """Finds and classifies the long-term behaviour of a network, map or flow at a constant input.
 
@@ -82,7 +90,12 @@ def stability(
     basin shares, or those states as `(start, variable)`; the search for fixed points and the
     cost grow with it.
     """
-    dynamics, rng = Dynamics(system, input, start), np.random.default_rng(seed)
+    with use_device(device):
+        return _report(Dynamics(system, input, start), starts, seed)
+
+
+def _report(dynamics: Dynamics, starts: Any, seed: int) -> Stability:
+    system, rng = dynamics.system, np.random.default_rng(seed)
     report_progress("Running", 0.0)
     run, late = follow(dynamics, dynamics.start, rng)
     visited = visited_states(dynamics, late)
@@ -147,6 +160,6 @@ def _spectrum(
     if own and own.chaos_rate:
         steps = min(steps, SPECTRUM_GROWTH / (own.chaos_rate * dynamics.system.dt))
     steps = int(np.clip(steps, *SPECTRUM_STEPS))
-    exponents, errors = lyapunov.spectrum(dynamics, late[-steps:], rng, count)
+    exponents, errors = spectrum(dynamics, late[-steps:], rng, count)
     exponents[: len(exact)], errors[: len(exact)] = exact, 0.0
     return exponents, errors

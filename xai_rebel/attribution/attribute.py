@@ -14,7 +14,9 @@ from xai_rebel.attribution.from_equations import equation_values
 from xai_rebel.attribution.game import Game, Reader, Values
 from xai_rebel.attribution.players import PlayerKind, choose_players, draw_windows, typical_windows
 from xai_rebel.attribution.result import Attribution
+from xai_rebel.core.device import use_device
 from xai_rebel.core.errors import InputError
+from xai_rebel.core.placement import Placement
 from xai_rebel.core.progress import report_progress
 from xai_rebel.core.trajectories import Trajectories
 from xai_rebel.explanation.result import Explanation
@@ -36,6 +38,7 @@ def attribute(
     background: int = 10,
     methods: Sequence[str] = METHODS,
     seed: int = 0,
+    device: str | None = None,
 ) -> Attribution:
     """Shapley values from the equations, beside the network's own and its integrated gradients.
 
@@ -51,10 +54,13 @@ def attribute(
         )
     methods = checked_methods(methods)
     _check_counts(horizon=horizon, blocks=blocks, samples=samples, background=background)
-    network, system = explanation.network, explanation.system
+    is_output = _is_output(explanation.network, target)
+    with use_device(device):
+        network = Placement(explanation.network, is_read=is_output).for_threads(np.inf)
+        runs = _runs(explanation, inputs)
+    system, rng = explanation.system, np.random.default_rng(seed)
     kind = players or ("inputs" if system.input_names else "coordinates")
     targets, read = _target(network, target)
-    runs, rng = _runs(explanation, inputs), np.random.default_rng(seed)
     # The background comes first, so that the number of samples does not change the game.
     pool = draw_windows(runs, horizon, BACKGROUND_POOL + background, rng)
     team = choose_players(explanation, kind, pool, blocks)
@@ -130,11 +136,16 @@ def _check_counts(**counts: int) -> None:
             raise InputError(f"{name} is {count!r}: pass a positive whole number.")
 
 
+def _is_output(network: Any, target: str) -> bool:
+    outputs = getattr(network, "output_names", ())
+    return bool(outputs) and target != "state" and target in ("output", *outputs)
+
+
 def _target(network: Any, target: str) -> tuple[tuple[str, ...], Reader]:
     outputs = getattr(network, "output_names", ())
-    is_output = target == "output" or (target != "state" and target in outputs)
+    is_output = _is_output(network, target)
     names = outputs if is_output else network.names
-    if not names or target not in ("state", "output", *names):
+    if target not in ("output" if is_output else "state", *names):
         raise InputError(
             f"The network has no {target!r}: pass as target 'state', "
             + (f"'output', an output such as {outputs[0]!r}, " if outputs else "")

@@ -11,7 +11,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from xai_rebel.attribution.game import BATCH_NUMBERS, Game, Values
+from xai_rebel.attribution.game import Game, Values
 from xai_rebel.core.errors import InputError
 from xai_rebel.core.progress import report_progress
 
@@ -63,9 +63,7 @@ def integrated_gradients(game: Game) -> Values:
 
     method, count = captum.IntegratedGradients(worth), len(game.samples.starts)
     local = np.empty((count, game.size, len(directions)))
-    for rows in torch.arange(count).split(
-        BATCH_NUMBERS // PATH_POINTS // game.numbers_per_play + 1
-    ):
+    for rows in torch.arange(count).split(game.plays_per_batch // PATH_POINTS + 1):
         report_progress("Integrated gradients of the network", int(rows[0]) / count)
         everybody = torch.ones(len(rows), game.size, dtype=torch.float64)
         for target in range(len(directions)):

@@ -9,13 +9,17 @@ import torch
 from torch import Tensor
 
 from xai_rebel.attribution.players import InputPlayers, Players, StatePlayers, Windows
+from xai_rebel.core.arrays import device_of
+from xai_rebel.core.device import fitting
 from xai_rebel.core.equations import Equations
 from xai_rebel.core.pod import Basis
 from xai_rebel.core.system import System
 
 Reader = Callable[[Tensor], Tensor]
-# Batches of about this many numbers stay in the processor's cache.
-BATCH_NUMBERS = 500_000
+# Batches of about this many numbers stay in the processor's cache, or keep a GPU busy.
+BATCH_NUMBERS, NUMBERS_ON_A_GPU = 500_000, 50_000_000
+# A step and its gradient take several numbers for each of the state's.
+TEMPORARIES = 8
 
 
 @dataclass(frozen=True)
@@ -73,7 +77,8 @@ class Game:
     """A coalition's worth is the mean target when everyone else takes background values.
 
     Whatever no player owns stays as it is in the sample. `read` takes the states
-    `(run, horizon + 1, state)` to `(run, target)`.
+    `(run, horizon + 1, state)` to `(run, target)`. The runs are made on `device`, None being the
+    CPU, while the game's tables and results are on the host.
     """
 
     system: System
@@ -82,13 +87,14 @@ class Game:
     samples: Windows
     background: Windows
     differences: Tensor  # (sample, background, player) the sample's value less the background's
+    device: torch.device | None = None
 
     @classmethod
     def between(
         cls, system: System, read: Reader, players: Players, samples: Windows, background: Windows
     ) -> "Game":
         differences = players.values(samples)[:, None] - players.values(background)
-        return cls(system, read, players, samples, background, differences)
+        return cls(system, read, players, samples, background, differences, device_of(system.start))
 
     @property
     def size(self) -> int:
@@ -99,10 +105,13 @@ class Game:
         return self.samples.inputs.shape[1] - 1
 
     @property
-    def numbers_per_play(self) -> int:
-        """The memory that one coalition takes on one sample."""
+    def plays_per_batch(self) -> int:
+        """A play is one coalition on one sample."""
         width = self.samples.starts.shape[1] + self.samples.inputs.shape[2]
-        return len(self.background.starts) * ((self.horizon + 1) * width + self.size)
+        numbers = len(self.background.starts) * ((self.horizon + 1) * width + self.size)
+        if self.device is None:
+            return max(BATCH_NUMBERS // numbers, 1)
+        return fitting(self.device, NUMBERS_ON_A_GPU // numbers, TEMPORARIES * numbers)
 
     @cached_property
     def ends(self) -> tuple[np.ndarray, np.ndarray]:
@@ -114,7 +123,7 @@ class Game:
         """`(sample, coalition, target)` for coalitions `([sample,] coalition, player)`."""
         index = torch.arange(len(self.samples.starts)) if rows is None else torch.from_numpy(rows)
         masks = torch.from_numpy(coalitions).double().reshape(-1, *coalitions.shape[-2:])
-        plays = max(BATCH_NUMBERS // self.numbers_per_play, 1)
+        plays = self.plays_per_batch
         height, parts = max(plays // masks.shape[1], 1), []
         with torch.no_grad():
             for first in range(0, len(index), height):
@@ -125,17 +134,18 @@ class Game:
 
     def play(self, masks: Tensor, rows: Tensor) -> Tensor:
         """One batch of `worth`. Fractions in the masks blend the sample with the background."""
-        starts = self.samples.starts[rows, None, None]
-        inputs = self.samples.inputs[rows, None, None]
+        masks, device = masks.to(self.device), self.device
+        starts = self.samples.starts[rows, None, None].to(device)
+        inputs = self.samples.inputs[rows, None, None].to(device)
         if isinstance(self.players, InputPlayers):
-            shares = masks[:, :, None, self.players.owners]
-            inputs = torch.lerp(self.background.inputs, inputs, shares)
+            shares = masks[:, :, None, self.players.owners.to(device)]
+            inputs = torch.lerp(self.background.inputs.to(device), inputs, shares)
         else:
-            changes = (masks[:, :, None] - 1) * self.differences[rows, None]
-            starts = starts + changes @ self.players.moves
+            changes = (masks[:, :, None] - 1) * self.differences[rows, None].to(device)
+            starts = starts + changes @ self.players.moves.to(device)
         shape = len(rows), masks.shape[1], len(self.background.starts)
-        starts = starts.expand(*shape, -1).flatten(0, 2).to(self.system.start)
-        inputs = inputs.expand(*shape, -1, -1).flatten(0, 2).to(self.system.start)
+        starts = starts.expand(*shape, -1).flatten(0, 2)
+        inputs = inputs.expand(*shape, -1, -1).flatten(0, 2)
         states = self._run(starts, inputs if inputs.numel() else None, masks.requires_grad)
         return self.read(states).unflatten(0, shape).mean(2).cpu()
 
@@ -155,10 +165,10 @@ class Game:
             # Without its rounding errors, a coordinate moves only itself.
             moves = moves * (moves.abs() > 1e-10 * moves.abs().amax(0))
             players = replace(players, moves=moves)
-        device = self.system.start.device
+        placed = Basis(*(part.to(self.device) for part in vars(basis).values()))
 
         def read(coordinates: Tensor) -> Tensor:
-            return self.read(basis.decode(coordinates).to(device)).cpu()
+            return self.read(placed.decode(coordinates)).to(coordinates.device)
 
         samples = replace(self.samples, starts=basis.encode(self.samples.starts))
         return replace(self, system=equations, read=read, players=players, samples=samples)

@@ -12,11 +12,14 @@ import numpy as np
 from xai_rebel.attribution.game import Game
 from xai_rebel.attribution.players import InputPlayers
 from xai_rebel.core import kernels
+from xai_rebel.core.arrays import on_host, sent_to, zeros
 from xai_rebel.core.equations import Equations
 from xai_rebel.core.kernels import Program, kernel
+from xai_rebel.core.launch import launch
 from xai_rebel.core.rollout import in_threads
+from xai_rebel.core.teams import Workspace, own_jobs, own_share, team
 
-BLOCK = 128
+BLOCK, BLOCK_ON_A_GPU = 128, 1024
 
 
 class MapGame(Game):
@@ -36,17 +39,19 @@ class MapGame(Game):
             is_own = np.ones((len(present), *background.shape[1:]), bool)
             moves = self.players.moves.numpy()
         tables = self.samples.starts, self.samples.inputs, self.differences[..., : len(moves)]
-        shared = [np.ascontiguousarray(a) for a in (present, is_own, background, moves)]
+        shared = [sent_to(self.device, a) for a in (present, is_own, background, moves)]
 
         def play(block: np.ndarray) -> np.ndarray:
             own = [np.moveaxis(table.numpy()[block], 0, -1).copy() for table in tables]
-            slots = np.empty((len(program.code) + rank, len(block)))
-            out = np.zeros((len(present), rank, len(block)))
-            _play(program, parameters[columns], self.system.dt, *shared, *own, slots, out)
-            return np.moveaxis(out, -1, 0) / len(background)
+            slots = Workspace((len(program.code) + rank, len(block)))
+            out = zeros(self.device, len(present), rank, len(block))
+            model = program, parameters[columns], float(self.system.dt)
+            launch(_play, self.device, len(present), len(block), *model, *shared, *own, slots, out)
+            return np.moveaxis(on_host(out), -1, 0) / len(background)
 
         rows = np.arange(len(self.differences)) if rows is None else rows
-        worth = np.concatenate(in_threads(play, np.split(rows, range(BLOCK, len(rows), BLOCK))))
+        each, size = (map, BLOCK_ON_A_GPU) if self.device else (in_threads, BLOCK)
+        worth = np.concatenate(list(each(play, np.split(rows, range(size, len(rows), size)))))
         return np.where(np.abs(worth) < radius, worth, np.nan)
 
 
@@ -62,12 +67,13 @@ def _play(
     starts: np.ndarray,  # (state, sample)
     inputs: np.ndarray,  # (step, input, sample)
     differences: np.ndarray,  # (background, player, sample)
-    slots: np.ndarray,  # (slot + state, sample) scratch, ending with the next state
+    spaces: np.ndarray,  # (team, slot + state, sample) scratch, ending with the next state
     out: np.ndarray,  # (coalition, state, sample) the sum over the background
 ) -> None:
-    code, constants, entries = program
+    """A job is a coalition. Each thread keeps to its own samples, so none has to wait."""
+    (code, constants, entries), slots = program, spaces[team()]
     rank, following = len(starts), slots[len(code) :]
-    for coalition in range(len(present)):
+    for coalition in own_jobs(len(present)):
         for other in range(len(background)):
             for i in range(rank):
                 _copy(following[i], starts[i])
@@ -84,11 +90,11 @@ def _play(
                     elif operation == kernels.INPUT and is_own[coalition, step, a]:
                         _copy(row, inputs[step, a])
                     elif operation == kernels.INPUT:
-                        row[:] = background[other, step, a]
+                        _fill(row, background[other, step, a])
                     elif operation == kernels.SHAPE:
-                        row[:] = parameters[len(entries) + a]
+                        _fill(row, parameters[len(entries) + a])
                     else:
-                        row[:] = step * dt if operation == kernels.TIME else constants[slot]
+                        _fill(row, step * dt if operation == kernels.TIME else constants[slot])
                 for k in range(len(entries)):
                     _add(following[entries[k, 0]], parameters[k], slots[entries[k, 1]])
             for i in range(rank):
@@ -96,30 +102,36 @@ def _play(
 
 
 @numba.njit(inline="always")
+def _fill(row: np.ndarray, value: float) -> None:
+    for j in own_share(len(row)):
+        row[j] = value
+
+
+@numba.njit(inline="always")
 def _copy(row: np.ndarray, values: np.ndarray) -> None:
-    for j in range(len(row)):
+    for j in own_share(len(row)):
         row[j] = values[j]
 
 
 @numba.njit(inline="always")
 def _add(row: np.ndarray, factor: float, values: np.ndarray) -> None:
-    for j in range(len(row)):
+    for j in own_share(len(row)):
         row[j] += factor * values[j]
 
 
 @numba.njit(inline="always")
 def _apply(operation: int, a: np.ndarray, b: np.ndarray, exponent: float, row: np.ndarray) -> None:
     if operation == kernels.MULTIPLY:
-        for j in range(len(row)):
+        for j in own_share(len(row)):
             row[j] = a[j] * b[j]
     elif operation == kernels.ADD:
-        for j in range(len(row)):
+        for j in own_share(len(row)):
             row[j] = a[j] + b[j]
     elif operation == kernels.RELU:
-        for j in range(len(row)):
+        for j in own_share(len(row)):
             row[j] = a[j] if a[j] > 0.0 else 0.0
     else:
-        for j in range(len(row)):
+        for j in own_share(len(row)):
             row[j] = _function(operation, a[j], exponent)
 
 

@@ -45,15 +45,19 @@ def explain_all(
     `group`, `subject` or both. `reports` adds a page for each network. `device`, `seed` and
     further settings go to `explain`.
     """
-    _check(workers, scheduler, time_limit, device)
+    _check(workers, scheduler, time_limit)
+    backend = (
+        scheduling.on_this_machine(workers, _gpu_bytes(device))
+        if scheduler is None
+        else scheduling.on_cluster(scheduler)
+    )
     run = _Run(Path(folder), Path(out), pattern)
     table = None if labels is None else read_labels(labels, list(run.rows))
     settings["device"] = None if device == "cpu" else str(device)
     given = {name: value for name, value in settings.items() if value is not None}
     _claim(run.out)
     jobs = run.jobs(given | {"seed": seed, "reports": reports}, time_limit)
-    local = scheduler is None
-    with scheduling.on_this_machine(workers) if local else scheduling.on_cluster(scheduler) as back:
+    with backend as back:
         try:
             run.finish(back, jobs)
         except BaseException:
@@ -66,7 +70,7 @@ def explain_all(
     return cohort
 
 
-def _check(workers: int | None, scheduler: Any, time_limit: float, device: str) -> None:
+def _check(workers: int | None, scheduler: Any, time_limit: float) -> None:
     if workers is not None and workers < 1:
         raise InputError(f"Cannot use {workers} workers: ask for one or more.")
     if workers is not None and scheduler is not None:
@@ -75,10 +79,14 @@ def _check(workers: int | None, scheduler: Any, time_limit: float, device: str) 
         raise InputError(
             f"The time limit is {time_limit}: pass seconds above 0, up to {LONGEST_LIMIT:,.0f}."
         )
-    if device != "cpu" and scheduler is None:
-        from xai_rebel.core.device import check_device  # Otherwise only workers load torch.
 
-        check_device(device)
+
+def _gpu_bytes(device: str) -> int | None:
+    if str(device) == "cpu":
+        return None
+    from xai_rebel.core.device import total_bytes  # Otherwise only workers load torch.
+
+    return total_bytes(device)
 
 
 def _claim(out: Path) -> None:

@@ -5,6 +5,7 @@ from pathlib import Path
 from typing import Any
 
 from xai_rebel.core.atomic import write_atomically
+from xai_rebel.core.device import own_stream
 from xai_rebel.core.plain import plain
 from xai_rebel.explanation.explain import explain
 from xai_rebel.files.saving import save
@@ -13,7 +14,8 @@ from xai_rebel.report.page import write_report
 
 def explain_file(file: Path, folder: Path, reports: bool, **settings: Any) -> dict[str, Any]:
     """Writes the network's result into the folder, and returns its row of the summary."""
-    result = explain(file, **settings)
+    with own_stream(settings.get("device", "cpu")):
+        result = explain(file, **settings)
     write_atomically(folder / "result.json", json.dumps(result.to_dict(), allow_nan=False) + "\n")
     save(result, folder / "result.rebel")
     if reports:

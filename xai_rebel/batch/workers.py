@@ -6,6 +6,7 @@ import os
 import pkgutil
 import signal
 import time
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from importlib.metadata import version
 from pathlib import Path
@@ -64,21 +65,8 @@ class Workers:
         if job.version != VERSION:
             return failure(f"A worker has xai_rebel {VERSION}: install {job.version} there.")
         for _ in range(2):
-            with TemporaryDirectory(prefix="xai-rebel-") as scratch:
-                file, folder, alarm = (Path(scratch, part) for part in ("in", "out", "alarm"))
-                file.mkdir()
-                folder.mkdir()
-                (file / job.name).write_bytes(job.content)
-                try:
-                    done = self._call(
-                        job.task, file / job.name, folder, job.settings, job.time_limit, alarm
-                    )
-                except BrokenProcessPool:
-                    if alarm.exists() and alarm.stat().st_size:
-                        return failure(f"It took over {job.time_limit:g} s: raise the time limit.")
-                    continue
-                files = {path.name: path.read_bytes() for path in sorted(folder.iterdir())}
-                return Outcome(done.row, files, done.seconds)
+            if outcome := attempt(job, self._call):
+                return outcome
         return failure("Its process died twice, perhaps for lack of memory: use fewer workers.")
 
     def close(self) -> None:
@@ -91,7 +79,7 @@ class Workers:
         with self._lock:
             if self._closed:
                 raise BrokenProcessPool
-            pool = self._idle.pop() if self._idle else _pool_of_one()
+            pool = self._idle.pop() if self._idle else pool_of_one()
             future = pool.submit(_perform, *arguments)
             self._busy.add(pool)
         try:
@@ -103,6 +91,23 @@ class Workers:
         return outcome
 
 
+def attempt(job: Job, call: Callable[..., Outcome]) -> Outcome | None:
+    """Has `call` do the job in a scratch folder. None if the process died."""
+    with TemporaryDirectory(prefix="xai-rebel-") as scratch:
+        file, folder, alarm = (Path(scratch, part) for part in ("in", "out", "alarm"))
+        file.mkdir()
+        folder.mkdir()
+        (file / job.name).write_bytes(job.content)
+        try:
+            done = call(job.task, file / job.name, folder, job.settings, job.time_limit, alarm)
+        except BrokenProcessPool:
+            if alarm.exists() and alarm.stat().st_size:
+                return failure(f"It took over {job.time_limit:g} s: raise the time limit.")
+            return None
+        files = {path.name: path.read_bytes() for path in sorted(folder.iterdir())}
+        return Outcome(done.row, files, done.seconds)
+
+
 _on_cluster = Workers()
 
 
@@ -112,8 +117,10 @@ def run_on_cluster(job: Job) -> Outcome:
     return _on_cluster.run(job)
 
 
-def _pool_of_one() -> ProcessPoolExecutor:
-    return ProcessPoolExecutor(1, timeout=IDLE_SECONDS, env=ONE_THREAD, initializer=_follow_parent)
+def pool_of_one(**environment: str) -> ProcessPoolExecutor:
+    return ProcessPoolExecutor(
+        1, timeout=IDLE_SECONDS, env=ONE_THREAD | environment, initializer=_follow_parent
+    )
 
 
 def _follow_parent() -> None:
@@ -135,12 +142,19 @@ def _perform(
     with alarm.open("w") as trace:
         # This watchdog needs no GIL, so it also ends compiled loops. Imports are not on its clock.
         faulthandler.dump_traceback_later(time_limit, file=trace, exit=True)
-        began = time.perf_counter()
         try:
-            row = {"status": "ok", **work(file, folder, **settings)}
-        except Exception as error:
-            kind = "" if isinstance(error, InputError) else f"{type(error).__name__}: "
-            return failure(f"{kind}{error}")
+            return outcome_of(work, file, folder, settings)
         finally:
             faulthandler.cancel_dump_traceback_later()
+
+
+def outcome_of(
+    work: Callable[..., dict[str, Any]], file: Path, folder: Path, settings: dict[str, Any]
+) -> Outcome:
+    began = time.perf_counter()
+    try:
+        row = {"status": "ok", **work(file, folder, **settings)}
+    except Exception as error:
+        kind = "" if isinstance(error, InputError) else f"{type(error).__name__}: "
+        return failure(f"{kind}{error}")
     return Outcome(row, seconds=time.perf_counter() - began)

@@ -62,9 +62,7 @@ def attribute(
         if is_saved:
             explanation = load(file)
         else:
-            explanation = rebel.explain(
-                file, trials, stability=False, seed=seed, device=device, **variant
-            )
+            explanation = rebel.explain(file, trials, stability=False, seed=seed, **variant)
             trials = None  # the samples come from the part that the fit has not seen
         result = rebel.attribute(
             explanation,

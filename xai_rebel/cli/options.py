@@ -22,7 +22,7 @@ Out = Annotated[
 ]
 Json = Annotated[bool, typer.Option("--json", help="Print the result as JSON, and nothing else.")]
 Seed = Annotated[int, typer.Option(min=0, help="The same seed gives the same answer.")]
-Device = Annotated[str, typer.Option(help="cpu, or cuda to send large batches of runs to a GPU.")]
+Device = Annotated[str, typer.Option(help="cpu, or cuda or cuda:N for an NVIDIA GPU.")]
 
 
 class Kind(StrEnum):

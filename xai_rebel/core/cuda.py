@@ -2,117 +2,114 @@
 
 import math
 import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager
+from functools import cache
+from importlib import import_module
 from types import FunctionType
 from typing import Any
 
 import numpy as np
 import torch
-from numba import cuda
 from numba.extending import is_jitted
 from torch import Tensor
 
-from xai_rebel.core import kernels
-from xai_rebel.core.kernels import Limits, Program, Scheme, Scratch
+from xai_rebel.core import teams
+from xai_rebel.core.arrays import sent_to
+from xai_rebel.core.device import fitting
+from xai_rebel.core.launch import mapped
+from xai_rebel.core.teams import Workspace
 
-BLOCK = 64
-MEMORY_SHARE = 0.5
-
-
-def _device_functions() -> dict[str, Any]:
-    """The kernels again, in a namespace where they call each other's CUDA versions."""
-    namespace = dict(vars(kernels))
-    for name, function in vars(kernels).items():
-        if is_jitted(function):
-            source = FunctionType(function.py_func.__code__, namespace, name)
-            namespace[name] = cuda.jit(source, device=True)
-    return namespace
+cuda: Any = import_module("numba.cuda")  # its type hints do not describe device code
+# A block is one team, or a warp of teams of one. The largest leaves each thread all its registers.
+WARP, LARGEST_TEAM = 32, 256
+# More threads than a card holds at once would only take more workspace.
+MOST_THREADS = 2**18
+warnings.filterwarnings("ignore", message=r".*Grid size \d+ will likely result")
 
 
-_roll_out_jobs = _device_functions()["roll_out_jobs"]
+@cuda.jit(device=True)
+def team() -> int:
+    return cuda.blockIdx.x * cuda.blockDim.y + cuda.threadIdx.y
 
 
-@cuda.jit
-def one_job_per_thread(  # type: ignore[no-untyped-def]
-    code, constants, entries,
-    parameters, starts, spans, times, inputs,
-    tableau, error, order,
-    tolerance, radius, budget,
-    values, gradients, jacobian, stages,
-    out,
-):  # fmt: skip
-    job = cuda.grid(1)
-    if job < len(starts):
-        model = job if len(parameters) > 1 else 0
-        _roll_out_jobs(
-            Program(code, constants, entries),
-            parameters[model : model + 1],
-            starts[job : job + 1],
-            spans[job : job + 1],
-            times,
-            inputs,
-            Scheme(tableau, error, order),
-            Limits(tolerance, radius, budget),
-            # With the job as the last axis, neighbouring threads touch neighbouring memory.
-            Scratch(values[:, job], gradients[:, :, job], jacobian[:, :, job], stages[:, :, job]),
-            out,
-        )
+@cuda.jit(device=True)
+def own_jobs(count: int) -> range:
+    return range(team(), count, cuda.gridDim.x * cuda.blockDim.y)
 
 
-def roll_out_jobs(
-    device: torch.device,
-    program: Program,
-    parameters: np.ndarray | Tensor,
-    starts: np.ndarray | Tensor,
-    spans: np.ndarray,
-    times: np.ndarray | Tensor,
-    inputs: np.ndarray | Tensor,
-    scheme: Scheme,
-    limits: Limits,
-    scratch: Scratch,
-    out: Tensor,
+@cuda.jit(device=True)
+def own_share(count: int) -> range:
+    return range(cuda.threadIdx.x, count, cuda.blockDim.x)
+
+
+@cuda.jit(device=True)
+def meet() -> None:
+    if cuda.blockDim.x > 1:
+        cuda.syncthreads()
+
+
+@cache
+def for_cuda(function: Any, is_entry: bool = True) -> Any:
+    """The function again, in a namespace where it calls the CUDA versions of its helpers."""
+    source = function.py_func
+    if source.__module__ == teams.__name__:
+        return globals()[source.__name__]
+    names, known = source.__code__.co_names, source.__globals__
+    helpers = {name: for_cuda(known[name], False) for name in names if is_jitted(known.get(name))}
+    twin = FunctionType(source.__code__, known | helpers)
+    twin.__qualname__ += "_on_cuda"  # for a cache file apart from the CPU's
+    return cuda.jit(twin, cache=True) if is_entry else cuda.jit(twin, device=True)
+
+
+def launch(kernel: Any, device: torch.device, jobs: int, threads: int, arguments: tuple) -> None:
+    """With as many teams as have work and fit the memory; each takes job after job."""
+    size = 1 if threads <= 1 else min(WARP * math.ceil(threads / WARP), LARGEST_TEAM)
+    per_block = WARP if size == 1 else 1
+    wanted = math.ceil(min(jobs, MOST_THREADS // size) / per_block)
+    blocks = fitting(device, wanted, per_block * _workspace_in(arguments))
+
+    def placed(value: Any) -> Any:
+        if not isinstance(value, Workspace):
+            return sent_to(device, value) if isinstance(value, np.ndarray | Tensor) else value
+        if size > 1:
+            return torch.empty(blocks, *value.shape, dtype=torch.float64, device=device)
+        # With the team as the last axis in memory, neighbouring threads touch neighbouring numbers.
+        space = torch.empty(*value.shape, blocks * per_block, dtype=torch.float64, device=device)
+        return space.movedim(-1, 0)
+
+    _start(kernel, device, blocks, (size, per_block), mapped(placed, arguments))
+
+
+def _workspace_in(value: Any) -> int:
+    if isinstance(value, Workspace):
+        return math.prod(value.shape)
+    return sum(map(_workspace_in, value)) if isinstance(value, tuple) else 0
+
+
+def _start(
+    kernel: Any, device: torch.device, blocks: int, block: tuple[int, int], arguments: tuple
 ) -> None:
-    """As the CPU's kernel, in chunks that fit the device. `scratch` gives one job's shapes.
-
-    Contiguous tensors on the device are used in place, and whatever is on the host is copied.
-    """
-
-    def placed(*parts: Any) -> list[Any]:
-        return [_on(device, part) for part in parts]
-
-    model, drive, method = placed(*program), placed(times, inputs), placed(*scheme, *limits)
-    numbers = sum(part.size for part in scratch) + parameters.shape[1] + starts.shape[1] + 3
-    if out.device != device:
-        numbers += int(np.diff(spans[:, 2], append=len(out)).max()) * out.shape[1]
-    chunk = min(max(int(MEMORY_SHARE * _free_bytes(device)) // (8 * numbers), 1), len(starts))
-    spaces = [torch.empty(*x.shape, chunk, dtype=torch.float64, device=device) for x in scratch]
-    for first in range(0, len(starts), chunk):
-        jobs = slice(first, first + chunk)
-        own = spans[jobs] - [0, 0, spans[first, 2]]
-        rows = out[spans[first, 2] :][: own[-1, 1] + own[-1, 2]]
-        written = rows if rows.device == device else torch.zeros_like(rows, device=device)
-        batch = placed(parameters[jobs] if len(parameters) > 1 else parameters, starts[jobs], own)
-        _launch(device, len(own), *model, *batch, *drive, *method, *spaces, written)
-        if written is not rows:
-            rows.copy_(written)
-        del written, batch  # before the next chunk's are allocated
-
-
-def _on(device: torch.device, values: np.ndarray | Tensor | float) -> Tensor | float:
-    """One layout and type for each argument, so that the kernel is compiled once."""
-    if isinstance(values, np.ndarray):
-        values = torch.from_numpy(np.require(values, requirements=["C", "W"]))
-    return values.to(device).contiguous() if isinstance(values, Tensor) else float(values)
-
-
-def _free_bytes(device: torch.device) -> int:
-    cached = torch.cuda.memory_reserved(device) - torch.cuda.memory_allocated(device)
-    return torch.cuda.mem_get_info(device)[0] + cached
-
-
-def _launch(device: torch.device, jobs: int, *arguments: Tensor | float) -> None:
     """On torch's stream, which orders the kernel with torch's own work and with freed memory."""
-    with torch.cuda.device(device), warnings.catch_warnings():
-        warnings.filterwarnings("ignore", message=".*Grid size")
+
+    def view(value: Any) -> Any:
+        return cuda.as_cuda_array(value, sync=False) if isinstance(value, Tensor) else value
+
+    with torch.cuda.device(device):
         stream = cuda.external_stream(torch.cuda.current_stream(device).cuda_stream)
-        views = [cuda.as_cuda_array(x, sync=False) if torch.is_tensor(x) else x for x in arguments]
-        one_job_per_thread[math.ceil(jobs / BLOCK), BLOCK, stream](*views)
+        for_cuda(kernel)[blocks, block, stream](*mapped(view, arguments))
+
+
+@contextmanager
+def own_stream(device: torch.device) -> Iterator[None]:
+    from cuda.bindings import driver
+
+    stream = torch.cuda.Stream(device)
+    # By default a thread that waits for the card spins, and takes a core from those with work.
+    sleeping = driver.CUctx_flags.CU_CTX_SCHED_BLOCKING_SYNC
+    driver.cuDevicePrimaryCtxSetFlags(driver.CUdevice(device.index), sleeping)
+    try:
+        with torch.cuda.stream(stream):
+            yield
+    finally:
+        torch.cuda.empty_cache()  # since no other stream could reuse the memory

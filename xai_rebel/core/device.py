@@ -1,17 +1,22 @@
-"""Which device the engine's large launches go to."""
+"""Which device the work goes to, and how much of it fits there."""
 
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from contextvars import ContextVar
 from importlib.util import find_spec
 
 import torch
 
+from xai_rebel.core.arrays import device_of
 from xai_rebel.core.errors import InputError
 
-# A job is one thread, and one GPU thread is far slower than a core. This is an estimate:
-# benchmarks/gpu.py shows where the two break even.
-WORTH_CUDA = 2048
+# One GPU thread is far slower than a core, so narrower work stays on the CPU. This is an
+# estimate: benchmarks/gpu.py shows where the two break even.
+FEWEST_THREADS = 256
+# Results, temporaries and other users of the card need the rest.
+MEMORY_SHARE = 0.25
+# Asking the driver for its free memory takes longer than work on this many numbers.
+SURELY_FITS = 2**21
 _chosen: ContextVar[torch.device | None] = ContextVar("device", default=None)
 
 
@@ -37,18 +42,46 @@ def check_device(device: str | torch.device) -> torch.device:
 
 
 @contextmanager
-def use_device(device: str | torch.device) -> Iterator[None]:
-    """Inside the block, rollouts of many jobs run on the device, wherever their data is."""
-    checked = check_device(device)
-    token = _chosen.set(None if checked.type == "cpu" else checked)
+def use_device(device: str | torch.device | None) -> Iterator[None]:
+    """Inside the block, wide work goes to the device. None keeps the choice already made."""
+    checked = _chosen.get() if device is None else check_device(device)
+    token = _chosen.set(checked if checked and checked.type != "cpu" else None)
     try:
         yield
     finally:
         _chosen.reset(token)
 
 
-def accelerator_for(jobs: int, home: torch.device | None) -> torch.device | None:
-    """The GPU for a launch whose data is at `home`, or None for the CPU."""
-    if home is not None and home.type != "cpu":
-        return check_device(home)
-    return _chosen.get() if jobs >= WORTH_CUDA else None
+def own_stream(device: str | torch.device) -> AbstractContextManager[None]:
+    """Inside the block, this thread's work runs on a GPU beside that of other threads."""
+    if (checked := check_device(device)).type == "cpu":
+        return nullcontext()
+    from xai_rebel.core import cuda  # numba-cuda is an extra
+
+    return cuda.own_stream(checked)
+
+
+def device_for(threads: float, data: object = None) -> torch.device | None:
+    """The GPU for work that can keep so many threads busy, or None for the CPU.
+
+    If its `data` are on a GPU already, the work is done there.
+    """
+    return device_of(data) or (_chosen.get() if threads >= FEWEST_THREADS else None)
+
+
+def fitting(device: torch.device, count: int, numbers_each: int) -> int:
+    """How many of `count` things to hold on the device at once: at least one."""
+    if count * numbers_each <= SURELY_FITS:
+        return max(count, 1)
+    return max(min(int(MEMORY_SHARE * _free_bytes(device)) // (8 * numbers_each), count), 1)
+
+
+def total_bytes(device: str | torch.device) -> int | None:
+    """The memory of a GPU; None for the CPU."""
+    checked = check_device(device)
+    return None if checked.type == "cpu" else torch.cuda.get_device_properties(checked).total_memory
+
+
+def _free_bytes(device: torch.device) -> int:
+    cached = torch.cuda.memory_reserved(device) - torch.cuda.memory_allocated(device)
+    return torch.cuda.mem_get_info(device)[0] + cached

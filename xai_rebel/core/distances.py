@@ -1,9 +1,13 @@
 """How far a run is from the data: along time, and as a cloud of states."""
 
+from collections.abc import Iterable
+
 import numpy as np
 import torch
 from scipy.optimize import linear_sum_assignment
 from scipy.spatial.distance import cdist
+
+from xai_rebel.core.device import device_for
 
 
 def unexplained(truth: np.ndarray, model: np.ndarray, variance: float | None = None) -> float:
@@ -32,20 +36,25 @@ def wasserstein(a: np.ndarray, b: np.ndarray, points: int = 96) -> float:
     return float(cost[linear_sum_assignment(cost)].mean()) if np.isfinite(cost).all() else np.inf
 
 
-def sinkhorn(a: np.ndarray, b: np.ndarray, points: int = 192) -> float:
-    """The debiased Sinkhorn estimate of the same distance."""
+def sinkhorn(truth: np.ndarray, clouds: Iterable[np.ndarray], points: int = 192) -> np.ndarray:
+    """The debiased Sinkhorn estimate of the same distance, to each of equally large clouds."""
     from geomloss import SamplesLoss  # slow to import, and most commands do without
 
-    clouds = [torch.from_numpy(cloud[spread_out(len(cloud), points)]) for cloud in (a, b)]
-    both = torch.cat(clouds)
-    size = float(both.var(0).sum().sqrt())
-    if not both.isfinite().all():
-        return np.inf
-    if not size > 0:
-        return 0.0
-    # GeomLoss's blur is an absolute length, its cost is half the squared distance, and its
-    # default annealing is too quick to converge. It also switches autograd on when it is done.
-    loss = SamplesLoss("sinkhorn", blur=0.03, scaling=0.8, backend="tensorized")
+    own = truth[spread_out(len(truth), points)]
+    pairs = np.array([np.vstack([own, cloud[spread_out(len(cloud), points)]]) for cloud in clouds])
+    with np.errstate(all="ignore"):
+        variances = pairs.var(1, ddof=1).sum(1)
+    distances = np.where(np.isfinite(variances), variances, np.inf)
+    if not (usable := (distances > 0) & (distances < np.inf)).any():
+        return distances
+    centred = pairs[usable] - pairs[usable].mean(1, keepdims=True)
+    scaled = torch.from_numpy(centred / np.sqrt(variances[usable])[:, None, None]).float()
+    scaled = scaled.to(device_for(len(scaled) * points**2))
+    # GeomLoss's blur is an absolute length, its cost is half the squared distance, and its default
+    # annealing is too quick to converge. Left to find the diameter, it would take the whole
+    # batch's. It also switches autograd on when it is done.
+    loss = SamplesLoss("sinkhorn", blur=0.03, scaling=0.8, diameter=8.0, backend="tensorized")
     with torch.set_grad_enabled(torch.is_grad_enabled()):
-        half = loss(*(((cloud - both.mean(0)) / size).float() for cloud in clouds))
-    return max(2 * float(half), 0.0) * size**2
+        halves = loss(scaled[:, : len(own)].contiguous(), scaled[:, len(own) :].contiguous())
+    distances[usable] *= 2 * halves.cpu().numpy().clip(0)
+    return distances

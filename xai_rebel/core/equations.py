@@ -142,4 +142,4 @@ class Equations(System):
             Limits(TOLERANCE * scale, radius, STEPS_PER_SAMPLE),
             derivatives,
         )
-        return out.view(len(starts), steps, *out.shape[1:])
+        return torch.as_tensor(out).view(len(starts), steps, *out.shape[1:])

@@ -11,6 +11,8 @@ from typing import Any, NamedTuple
 import numba
 import numpy as np
 
+from xai_rebel.core.teams import own_jobs, team
+
 # An instruction is (operation, a, b). Leaves index their source by `a`; the others name slots.
 STATE, SHAPE, INPUT, TIME, CONSTANT, MULTIPLY, ADD, POWER, SIN, COS, EXP, LOG, TANH, RELU = range(
     14
@@ -40,10 +42,12 @@ class Limits(NamedTuple):
 
 
 class Scratch(NamedTuple):
-    values: np.ndarray  # (slot,)
-    gradients: np.ndarray  # (slot, state + shape)
-    jacobian: np.ndarray  # (state, state + shape)
-    stages: np.ndarray  # (stage + 2, state * width)
+    """Arrays or, before a launch, their Workspaces."""
+
+    values: Any  # (slot,)
+    gradients: Any  # (slot, state + shape), or (slot, 1) for one column
+    jacobian: Any  # (state, state + shape)
+    stages: Any  # (stage + 2, state * width)
 
 
 def kernel(function: Callable[..., Any]) -> Any:
@@ -109,12 +113,12 @@ def _evaluate(
 
 
 @kernel
-def seed_gradients(code: np.ndarray, size: int, gradients: np.ndarray) -> None:
-    """Sets the leaves' gradients, which never change: call it once per scratch."""
+def seed_gradients(code: np.ndarray, first_shape: int, gradients: np.ndarray) -> None:
+    """Sets the leaves' gradients, which never change. The shapes' begin at `first_shape`."""
     for slot in range(len(code)):
         for j in range(gradients.shape[1]):
             is_state = code[slot, 0] == STATE and code[slot, 1] == j
-            is_shape = code[slot, 0] == SHAPE and size + code[slot, 1] == j
+            is_shape = code[slot, 0] == SHAPE and first_shape + code[slot, 1] == j
             gradients[slot, j] = 1.0 if is_state or is_shape else 0.0
 
 
@@ -169,6 +173,33 @@ def field_into(
                         row[c] += factor * source[c]
 
 
+@numba.njit(inline="always")
+def _field_along(
+    program: Program,
+    parameters: np.ndarray,
+    inputs: np.ndarray,
+    time: float,
+    point: np.ndarray,
+    column: int,
+    scratch: Scratch,
+    out: np.ndarray,
+) -> None:
+    """As `field_into` for `(state, 2)`: the state and one column, which needs no Jacobian."""
+    code, constants, entries = program
+    values, gradients, size, count = scratch.values, scratch.gradients, len(out) // 2, len(entries)
+    for i in range(size):
+        values[i], gradients[i, 0] = point[2 * i], point[2 * i + 1]
+        out[2 * i] = out[2 * i + 1] = 0.0
+    _evaluate(code, constants, parameters[count:], inputs, time, values, gradients, size, 1)
+    for k in range(count):
+        i, slot, weight = entries[k, 0], entries[k, 1], parameters[k]
+        if column == 1 + size + k:
+            out[2 * i + 1] += values[slot]
+        if weight != 0.0:
+            out[2 * i] += weight * values[slot]
+            out[2 * i + 1] += weight * gradients[slot, 0]
+
+
 @kernel
 def roll_out(
     program: Program,
@@ -178,28 +209,39 @@ def roll_out(
     inputs: np.ndarray,
     scheme: Scheme,
     limits: Limits,
+    column: int,
     scratch: Scratch,
     out: np.ndarray,
 ) -> int:
     """One run, sampled at `times` into `out`, `(time, state * width)`. Returns samples reached.
 
     Steps adapt to the state's error alone. The sensitivities ride along through the same stages,
-    so they are the exact derivatives of the steps taken.
+    so they are the exact derivatives of the steps taken, and can be had one `column` at a time.
+    Column 0 stands for all of them.
     """
     size, stages, count = len(start), scratch.stages, len(scheme.tableau)
-    width, is_map = out.shape[1] // size, len(scheme.error) == 0
+    width, is_map = stages.shape[1] // size, len(scheme.error) == 0
     state, point = stages[count], stages[count + 1]
     for c in range(len(state)):
         state[c] = 0.0
     for i in range(size):
         state[i * width] = start[i]
-        if width > 1:
+        if column == 1 + i:
+            state[2 * i + 1] = 1.0
+        elif width > 1 and not column:
             state[i * width + 1 + i] = 1.0
     steps_left, wanted, known = limits.budget * (len(times) + 8), math.inf, 0
     for sample in range(len(times)):
         row = out[sample]
-        for c in range(len(state)):
-            row[c] = state[c]
+        if column:
+            for i in range(size):
+                first_of_row = i * (len(row) // size)
+                row[first_of_row + column] = state[2 * i + 1]
+                if column == 1:
+                    row[first_of_row] = state[2 * i]
+        else:
+            for c in range(len(state)):
+                row[c] = state[c]
         if sample + 1 == len(times):
             break
         time, held = times[sample], inputs[sample]
@@ -221,9 +263,13 @@ def roll_out(
                     if factor != 0.0:
                         for c in range(len(point)):
                             point[c] += factor * slope[c]
-                if not (is_map and stage):
-                    now = time + offset
-                    field_into(program, parameters, held, now, point, width, scratch, stages[stage])
+                if is_map and stage:
+                    break
+                now, slope = time + offset, stages[stage]
+                if column:
+                    _field_along(program, parameters, held, now, point, column, scratch, slope)
+                else:
+                    field_into(program, parameters, held, now, point, width, scratch, slope)
             if not is_map:
                 known, excess = 1, 1e-10
                 for i in range(size):
@@ -258,31 +304,40 @@ def roll_out_jobs(
     inputs: np.ndarray,
     scheme: Scheme,
     limits: Limits,
-    scratch: Scratch,
+    pieces: int,
+    spaces: Scratch,
     out: np.ndarray,
 ) -> None:
-    """Runs each job over its rows of `times` and `inputs`, writing from its row of `out`.
+    """Runs each start over its rows of `times` and `inputs`, writing from its row of `out`.
 
-    A span is (first row, samples, first row of out). Rows after a divergence become NaN.
+    A span is (first row, samples, first row of out). Rows after a divergence become NaN. A run is
+    one job or, with several `pieces`, one for each column of its sensitivities.
     """
-    seed_gradients(program.code, starts.shape[1], scratch.gradients)
-    for job in range(len(starts)):
-        first, samples, row = spans[job, 0], spans[job, 1], spans[job, 2]
-        own = out[row : row + samples]
+    size, own = starts.shape[1], team()
+    scratch = Scratch(spaces[0][own], spaces[1][own], spaces[2][own], spaces[3][own])
+    seed_gradients(program.code, size, scratch.gradients)
+    for job in own_jobs(len(starts) * pieces):
+        run, column = job // pieces, 1 + job % pieces if pieces > 1 else 0
+        if column:
+            first_shape = 1 + size + len(program.entries) - column
+            seed_gradients(program.code, first_shape, scratch.gradients)
+        first, samples, row = spans[run, 0], spans[run, 1], spans[run, 2]
+        rows = out[row : row + samples]
         reached = roll_out(
             program,
-            parameters[job if len(parameters) > 1 else 0],
-            starts[job],
+            parameters[run if len(parameters) > 1 else 0],
+            starts[run],
             times[first : first + samples],
             inputs[first : first + samples],
             scheme,
             limits,
+            column,
             scratch,
-            own,
+            rows,
         )
-        for sample in range(reached, samples):
-            for c in range(own.shape[1]):
-                own[sample, c] = math.nan
+        for sample in range(reached, samples if column <= 1 else 0):
+            for c in range(rows.shape[1]):
+                rows[sample, c] = math.nan
 
 
 @kernel
@@ -292,13 +347,13 @@ def evaluate_terms(
     states: np.ndarray,
     times: np.ndarray,
     inputs: np.ndarray,
-    scratch: Scratch,
+    spaces: Scratch,
     out: np.ndarray,
 ) -> None:
     """Each entry's term at each state, into `(sample, entry)`."""
     code, constants, entries = program
-    size, values, gradients = states.shape[1], scratch.values, scratch.gradients
-    for k in range(len(states)):
+    size, values, gradients = states.shape[1], spaces.values[team()], spaces.gradients[team()]
+    for k in own_jobs(len(states)):
         for i in range(size):
             values[i] = states[k, i]
         _evaluate(code, constants, shapes, inputs[k], times[k], values, gradients, size, 0)

@@ -81,6 +81,10 @@ class Library:
         self.uses_shape = self._needs[:, len(names) : len(names) + len(self.shapes)]
         self.is_timed = self._needs[:, self._slot_of[TIME]]
 
+    def __deepcopy__(self, memo: dict[int, Any]) -> "Library":
+        """It never changes, and SymPy's terms are slow to copy."""
+        return self
+
     def blank(self) -> np.ndarray:
         """Parameters with no weights, and the shapes at their first values."""
         return np.concatenate([np.zeros(self.weight_count), list(self.shapes.values())])

@@ -6,6 +6,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from xai_rebel.core.device import device_for
 from xai_rebel.core.errors import InputError
 
 
@@ -36,7 +37,8 @@ def pod(
 ) -> Basis:
     """The POD of `(sample, unit)` states: `modes` modes, or the fewest that hold `energy`.
 
-    Works on the covariance, so time and memory are linear in the number of samples.
+    Works on the covariance, so time and memory are linear in the number of samples. The basis
+    is on the device of the states.
     """
     states = torch.as_tensor(getattr(states, "to_numpy", lambda: states)()).double()
     if states.ndim != 2 or not states.sum().isfinite():
@@ -46,13 +48,14 @@ def pod(
         )
     if modes is not None and not 1 <= modes <= states.shape[1]:
         raise InputError(f"Cannot take {modes} modes: ask for 1 to {states.shape[1]}.")
-    shares = states.new_ones(len(states)) if weights is None else weights
+    shares = states.new_ones(len(states)) if weights is None else weights.to(states)
     mean = shares @ states / shares.sum()
-    covariance = states.new_zeros(len(mean), len(mean))
+    device = device_for(states.numel(), states)
+    covariance = states.new_zeros(len(mean), len(mean), device=device)
     for rows, row_shares in zip(states.split(8192), shares.split(8192), strict=True):
-        centred = (rows - mean) * row_shares.sqrt()[:, None]
+        centred = (rows.to(device) - mean.to(device)) * row_shares.to(device).sqrt()[:, None]
         covariance += centred.T @ centred
-    variances, directions = (part.flip(-1) for part in torch.linalg.eigh(covariance))
+    variances, directions = (part.flip(-1).to(mean) for part in torch.linalg.eigh(covariance))
     energies = variances.clamp(min=0) / variances.sum().clamp(min=1e-300)
     count = modes or min(int((energies.cumsum(0) < energy).sum()) + 1, len(mean))
     # An eigenvector's sign is arbitrary; fixing it makes results repeat across machines.

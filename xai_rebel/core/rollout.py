@@ -2,21 +2,21 @@
 
 from collections.abc import Callable, Iterable
 from concurrent.futures import ThreadPoolExecutor
-from functools import partial
 from typing import Literal, TypeVar
 
 import numpy as np
 import torch
-from torch import Tensor
 
 from xai_rebel.core import kernels
-from xai_rebel.core.device import accelerator_for
+from xai_rebel.core.arrays import Array, device_of, sent_to, zeros
+from xai_rebel.core.device import device_for, fitting
 from xai_rebel.core.kernels import Limits, Program, Scheme, Scratch
+from xai_rebel.core.launch import launch
 from xai_rebel.core.system import Kind
+from xai_rebel.core.teams import Workspace
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")
-Array = TypeVar("Array", np.ndarray, Tensor)
 Derivatives = Literal["none", "start", "all"]
 # Starting threads costs about as much as writing this many numbers of output.
 WORTH_THREADS = 200_000
@@ -55,24 +55,19 @@ def scheme_for(kind: Kind, relative_tolerance: float) -> Scheme:
 
 
 def scratch_for(
-    program: Program, size: int, shapes: int, stages: int = 0, width: int = 1
+    program: Program, size: int, directions: int, stages: int = 0, width: int = 1
 ) -> Scratch:
     slots = len(program.code)
-    return Scratch(
-        np.empty(slots),
-        np.empty((slots, size + shapes)),
-        np.empty((size, size + shapes)),
-        np.empty((stages + 2, size * width)),
-    )
+    shapes = (slots,), (slots, directions), (size, directions), (stages + 2, size * width)
+    return Scratch(*map(Workspace, shapes))
 
 
-def spans_of(
-    firsts: np.ndarray, samples: np.ndarray | int, stride: int | None = None
-) -> np.ndarray:
-    """Jobs that read from rows `firsts`, and write back to back or every `stride` rows."""
-    counts = np.broadcast_to(samples, len(firsts))
-    rows = np.cumsum(counts) - counts if stride is None else stride * np.arange(len(firsts))
-    return np.column_stack([firsts, counts, rows]).astype(np.int64)
+def spans_of(firsts: np.ndarray, samples: np.ndarray | int) -> np.ndarray:
+    """Runs that read from rows `firsts`, and write back to back."""
+    spans = np.empty((len(firsts), 3), np.int64)
+    spans[:, 0], spans[:, 1] = firsts, samples
+    spans[:, 2] = spans[:, 1].cumsum() - spans[:, 1]
+    return spans
 
 
 def in_threads(work: Callable[[Item], Result], items: Iterable[Item]) -> list[Result]:
@@ -90,56 +85,63 @@ def roll_out(
     parameters: Array,
     starts: Array,
     spans: np.ndarray,
-    times: np.ndarray,
+    times: Array,
     inputs: Array,
     scheme: Scheme,
     limits: Limits,
     derivatives: Derivatives = "none",
-    rows: int | None = None,
+    fetch: bool = True,
 ) -> Array:
-    """Runs one job per start and span, and returns `(row, state, width)`, NaN after divergence.
+    """Runs each start over its span, and returns `(row, state, width)`, NaN after divergence.
 
-    `parameters` is `(parameter,)` or `(job, parameter)`. Column 0 is the state, followed by its
-    derivatives by the start and then by the parameters. Rows that no job writes are zero. The
-    result is an array or a tensor as `starts` is, and on its device.
+    `parameters` is `(parameter,)` or `(run, parameter)`. Column 0 is the state, followed by its
+    derivatives by the start and then by the parameters. The result is on the GPU if `starts` is,
+    or if it was made there and is not to be fetched; otherwise it is an array.
     """
     parameters = parameters[None] if parameters.ndim == 1 else parameters
     size, shapes = starts.shape[1], parameters.shape[1] - len(program.entries)
     width = {"none": 1, "start": 1 + size, "all": 1 + size + parameters.shape[1]}[derivatives]
-    shape = int(rows or spans[-1, 1] + spans[-1, 2]), size * width
-    if isinstance(starts, Tensor):
-        out, home = starts.new_zeros(shape), starts.device
+    device = device_for(len(starts) * max(width - 1, 1), starts)
+    # A core shares one Jacobian among a run's columns, whereas a GPU has a thread for each.
+    pieces = max(width - 1, 1) if device else 1
+    directions, carried = (1, 2) if pieces > 1 else ((size + shapes) * (width > 1), width)
+    scratch = scratch_for(program, size, directions, len(scheme.tableau), carried)
+    home = device_of(starts) if fetch else device
+    out = zeros(home, int(spans[-1, 1] + spans[-1, 2]), size * width)
+    times, inputs = sent_to(device, times), sent_to(device, inputs)
+
+    def run(runs: slice) -> None:
+        own = spans[runs] - [0, 0, spans[runs.start, 2]]
+        rows = out[spans[runs.start, 2] :][: own[-1, 1] + own[-1, 2]]
+        written = rows if device == home else zeros(device, *rows.shape)
+        batch = parameters[runs] if len(parameters) > 1 else parameters, starts[runs], own
+        problem = program, *batch, times, inputs, scheme, limits
+        launch(
+            kernels.roll_out_jobs, device, len(own) * pieces, 1, *problem, pieces, scratch, written
+        )
+        if written is not rows:
+            torch.from_numpy(rows).copy_(written)
+
+    if device is None:
+        is_large = out.size + len(out) * len(program.entries) > WORTH_THREADS
+        threads = torch.get_num_threads() if is_large else 1
+        in_threads(run, slices(len(starts), -(-len(starts) // threads)))
     else:
-        out, home = np.zeros(shape), None
-    scratch = partial(scratch_for, program, size, shapes, len(scheme.tableau), width)
-    if device := accelerator_for(len(starts), home):
-        from xai_rebel.core import cuda  # numba-cuda is an extra
-
-        problem = program, parameters, starts, spans, times, inputs, scheme, limits
-        cuda.roll_out_jobs(device, *problem, scratch(), torch.as_tensor(out))
-        return out.reshape(len(out), size, width)
-    models, firsts, drive, written = map(_on_host, (parameters, starts, inputs, out))
-
-    def launch(jobs: slice) -> None:
-        batch = models[jobs] if len(models) > 1 else models, firsts[jobs], spans[jobs]
-        kernels.roll_out_jobs(program, *batch, times, drive, scheme, limits, scratch(), written)
-
-    work = written.size + len(written) * len(program.entries)
-    chunk = -(-len(starts) // (torch.get_num_threads() if work > WORTH_THREADS else 1))
-    in_threads(launch, (slice(k, k + chunk) for k in range(0, len(starts), chunk)))
+        copied = 0 if home else int(spans[:, 1].max()) * size * width
+        for runs in slices(len(starts), fitting(device, len(starts), copied)):
+            run(runs)
     return out.reshape(len(out), size, width)
 
 
-def _on_host(values: np.ndarray | Tensor) -> np.ndarray:
-    return np.ascontiguousarray(values.cpu().numpy() if isinstance(values, Tensor) else values)
+def slices(count: int, length: int) -> list[slice]:
+    return [slice(first, first + length) for first in range(0, count, length)]
 
 
 def evaluate_terms(
-    program: Program, shapes: np.ndarray, states: np.ndarray, times: np.ndarray, inputs: np.ndarray
-) -> np.ndarray:
-    """The program's terms as `(sample, entry)`."""
-    out = np.empty((len(states), len(program.entries)))
-    scratch = scratch_for(program, states.shape[1], len(shapes))
-    states, times, inputs = (np.ascontiguousarray(a) for a in (states, times, inputs))
-    kernels.evaluate_terms(program, shapes, states, times, inputs, scratch, out)
+    program: Program, shapes: np.ndarray, states: Array, times: Array, inputs: Array
+) -> Array:
+    """The program's terms as `(sample, entry)`, where `states` is."""
+    device, scratch = device_of(states), scratch_for(program, states.shape[1], 0)
+    out, samples = zeros(device, len(states), len(program.entries)), (states, times, inputs)
+    launch(kernels.evaluate_terms, device, len(states), 1, program, shapes, *samples, scratch, out)
     return out

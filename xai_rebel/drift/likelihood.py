@@ -6,7 +6,7 @@ import numpy as np
 
 from xai_rebel.core import kernels
 from xai_rebel.core.errors import InputError
-from xai_rebel.core.kernels import Program
+from xai_rebel.core.kernels import Program, Scratch
 from xai_rebel.core.rollout import scratch_for
 from xai_rebel.drift import filter_kernels
 from xai_rebel.drift.field_kernels import GRID_AXES, Field, Grid
@@ -49,7 +49,7 @@ class Likelihood:
         self, program: Program, observed: Observations, grid: Grid = NO_GRID, substeps: int = 1
     ) -> None:
         self.observed, size = observed, observed.size
-        scratch = scratch_for(program, size, 0)
+        scratch = Scratch(*(np.empty(space.shape) for space in scratch_for(program, size, size)))
         kernels.seed_gradients(program.code, size, scratch.gradients)
         sines = np.zeros((GRID_AXES, 3, grid.counts.max(initial=1)))
         sines[:, 0] = 1.0

@@ -41,7 +41,7 @@ def explain(
     refine: bool = True,
     stability: bool = True,
     seed: int = 0,
-    device: str = "cpu",
+    device: str | None = None,
     **network_options: Any,
 ) -> Explanation:
     """Finds a few equations that behave like the network, and measures how far they do.
@@ -53,7 +53,8 @@ def explain(
     """
     _check(kind, coordinates, modes, steps)
     report_progress("Running the network", 0.0)
-    network, recorded = adapt(model, inputs, **network_options)
+    with use_device(device):
+        network, recorded = adapt(model, inputs, **network_options)
     network = named_after(inputs, network)
     is_driven = recorded is not None and bool(network.input_names)
     if len(network.names) > MOST_UNITS or (is_driven and len(network.input_names) > MOST_INPUTS):
@@ -75,12 +76,12 @@ def explain(
             )
             pairs = [(contender.system, contender.basis) for contender in contenders]
         else:
-            pairs, chosen = _as_published(experiment, modes, options, device)
+            pairs, chosen = _as_published(experiment, modes, options)
         report_progress("Testing on new runs", 0.85)
         test = Test(experiment)
         front = tuple(
-            Reduced(*pair, test.measure(*pair), long_run(pair[0], held, seed=seed))
-            for pair in pairs
+            Reduced(*pair, fidelity, long_run(pair[0], held, seed=seed))
+            for pair, fidelity in zip(pairs, test.measure(pairs), strict=True)
         )
     settings = {
         "modes": modes,
@@ -110,7 +111,7 @@ def _check(kind: str, coordinates: str, modes: int | None, steps: int) -> None:
 
 
 def _as_published(
-    experiment: Experiment, modes: int | None, options: Options, device: str
+    experiment: Experiment, modes: int | None, options: Options
 ) -> tuple[list[tuple[Equations, Basis]], int]:
     """The paper's pipeline: POD of the long runs, then the threshold search on its coefficients."""
     runs = experiment.long("training")
@@ -126,6 +127,5 @@ def _as_published(
         terms=options.terms,
         refine=False,
         seed=options.seed,
-        device=device,
     )
     return [(solution.system, basis) for solution in fit.front], fit.chosen

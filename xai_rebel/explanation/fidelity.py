@@ -1,5 +1,6 @@
 """How faithful equations are to their network, on runs that they were not fitted to."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -84,18 +85,25 @@ class Test:
         )
         self._late = slice(SETTLING_STEPS if lasts else 0, None)
 
-    def measure(self, system: Equations, basis: Basis) -> Fidelity:
+    def measure(self, models: Sequence[tuple[Equations, Basis]]) -> list[Fidelity]:
+        """Together, since their Sinkhorn distances make one batch."""
+        truth = self._late_cloud(self._lasting.states)
+        clouds = (self._late_cloud(predict(*model, self._lasting)) for model in models)
+        distances = sinkhorn(truth, clouds) / max(self.long.variance, truth.var(0).sum())
+        return [self._of(*model, float(gap)) for model, gap in zip(models, distances, strict=True)]
+
+    def _late_cloud(self, states: np.ndarray) -> np.ndarray:
+        return states[:, self._late].reshape(-1, states.shape[2])
+
+    def _of(self, system: Equations, basis: Basis, attractor_distance: float) -> Fidelity:
         runs, predicted = self.restarts, predict(system, basis, self.restarts)
         states, steps = torch.from_numpy(runs.states), runs.states.shape[1]
         error = float(errors_per_run(runs, predicted).mean())
         kept = basis.mean + (states - basis.mean) @ basis.decoder.pinverse() @ basis.decoder
         reduction = float(errors_per_run(runs, kept.numpy()).mean())
         coordinates = basis.encode(states).flatten(0, 1)
-        lasting, long = predict(system, basis, self._lasting), predict(system, basis, self.long)
-        true_cloud, cloud = (
-            z[:, self._late].reshape(-1, z.shape[2]) for z in (self._lasting.states, lasting)
-        )
-        moving = len(self.experiment.late) > 0
+        long = predict(system, basis, self.long)
+        heard = self._lasting if len(self.experiment.late) else self.long
         return Fidelity(
             error=error,
             steps=steps,
@@ -118,10 +126,9 @@ class Test:
             output_error=unexplained(self._outputs, self._observe(predicted))
             if self._outputs.size
             else None,
-            attractor_distance=sinkhorn(true_cloud, cloud)
-            / max(self.long.variance, true_cloud.var(0).sum()),
+            attractor_distance=attractor_distance,
             spectrum_overlap=_overlap(
-                *((self._lasting.states, lasting) if moving else (self.long.states, long))
+                heard.states, long if heard is self.long else predict(system, basis, heard)
             ),
             region={
                 name: (float(x.min()), float(x.max()))

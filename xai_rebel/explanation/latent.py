@@ -5,6 +5,7 @@ x = (y − c + w G) T⁻¹ and is read out as y ≈ x T + c. The stacked rows of
 *frame*, are the Problem's nuisance. G lets the encoder see where discarded modes will push.
 """
 
+import math
 from dataclasses import dataclass
 from functools import partial
 
@@ -13,6 +14,7 @@ import torch
 from scipy.linalg.lapack import dposv
 
 from xai_rebel.core import rollout
+from xai_rebel.core.arrays import Array, device_of, namespace, on_host, sent_to
 from xai_rebel.core.kernels import Limits
 from xai_rebel.core.library import Library
 from xai_rebel.core.pod import Basis
@@ -83,6 +85,31 @@ class Group(Course):
         total = ((runs.states[:, self.sampled] - subspace.modes.mean.numpy()) ** 2).sum((0, 2))
         self.lost = float(self.weights @ (total - (self.targets**2).sum((0, 2))).clip(0))
 
+    def moments(self, runs: Array, frame: np.ndarray) -> list[np.ndarray]:
+        """Inner products over time of the weighted residuals and their sensitivities.
+
+        They are taken where `runs` is, so that only these sums leave a GPU: of all columns with
+        each other; per run, with those by the start; with the readers (x, 1) that the readout
+        multiplies; the same per run, of the columns by the start; and of the readers.
+        """
+        (count, steps, rank, width), xp = runs.shape, namespace(runs)
+        kept, here = self.sampled < steps, partial(sent_to, device_of(runs))
+        roots = np.sqrt(self.weights[kept])[:, None]
+        runs = runs[here(np.arange(count)[:, None]), here(self.sampled[kept])]
+        table = here(frame[:rank].T * roots[..., None]) @ runs
+        table[..., 0] = here((self.targets[:, kept] - frame[rank]) * roots) - table[..., 0]
+        readers = xp.concatenate([runs[..., 0], xp.ones_like(runs[..., :1, 0])], -1) * here(roots)
+        flat, all_readers = table.reshape(-1, width), readers.reshape(-1, rank + 1)
+        by_start = table[..., 1 : 1 + rank].reshape(count, -1, rank * rank)
+        sums = (
+            flat.T @ flat,
+            by_start.reshape(count, -1, rank).swapaxes(1, 2) @ table.reshape(count, -1, width),
+            (all_readers.T @ table.reshape(len(all_readers), -1)).reshape(-1, width),
+            readers.swapaxes(1, 2) @ by_start,
+            all_readers.T @ all_readers,
+        )
+        return list(map(on_host, sums))
+
 
 class Latent:
     """A Problem: the share of the network's variance that encoded, simulated, decoded runs miss."""
@@ -117,8 +144,9 @@ class Latent:
         columns: np.ndarray,
         frame: np.ndarray,
         derivatives: rollout.Derivatives,
-    ) -> np.ndarray:
-        """`(run, time, coordinate, column)`, up to the horizon."""
+        fetch: bool = True,
+    ) -> Array:
+        """`(run, time, coordinate, column)` up to the horizon; on the host if it is fetched."""
         starts, steps = (
             self.subspace.encode(frame, group.starts),
             int(min(group.steps, self.horizon)),
@@ -134,8 +162,9 @@ class Latent:
             rollout.scheme_for(self.kind, 1e-4),
             Limits(1e-4 * scale, 100 * scale + 10 * np.abs(starts).max(0), 10.0),
             derivatives,
+            fetch,
         )
-        self.work += out.size + 20 * len(out) * len(scale) + 30_000
+        self.work += math.prod(out.shape) + 20 * len(out) * len(scale) + 30_000
         return out.reshape(len(starts), steps, *out.shape[1:])
 
     def stays_finite(self, model: Model) -> bool:
@@ -153,8 +182,8 @@ class Latent:
         rank, own = self.subspace.rank, 1 + len(columns)
         frame, gram = nuisance.reshape(-1, rank), np.zeros((own + len(nuisance),) * 2)
         for group in self.groups:
-            runs = self.run(group, parameters, columns, frame, "all")
-            if not np.isfinite(runs[:, -1, :, 0]).all():
+            runs = self.run(group, parameters, columns, frame, "all", fetch=False)
+            if not np.isfinite(on_host(runs[:, -1, :, 0])).all():
                 return None
             self._add_runs(gram, group, runs, frame)
         lost = self.lost
@@ -187,43 +216,30 @@ class Latent:
         damped = partial(self._eliminate, gram, nuisance)
         return Linearisation(float(gram[0, 0]), root[:, 0], root[:, 1:], nuisance, response, damped)
 
-    def _start_by_frame(self, group: Group, frame: np.ndarray) -> np.ndarray:
-        """`(run, coordinate, frame entry)`: how the encoded starts move with the frame."""
-        rank, count = self.subspace.rank, len(group.starts)
-        starts = self.subspace.encode(frame, group.starts)
-        rows = np.hstack([-starts, -np.ones((count, 1)), group.starts[:, rank:]])
-        return np.einsum("ja,bi->jiab", rows, np.linalg.pinv(frame[:rank])).reshape(count, rank, -1)
-
-    def _add_runs(
-        self, gram: np.ndarray, group: Group, runs: np.ndarray, frame: np.ndarray
-    ) -> None:
+    def _add_runs(self, gram: np.ndarray, group: Group, runs: Array, frame: np.ndarray) -> None:
         """Only the lower triangle's blocks are filled."""
-        count, rank, kept = len(runs), self.subspace.rank, group.sampled < runs.shape[1]
-        self.work += runs.size * kept.mean() / 2
-        runs, roots = runs[:, group.sampled[kept]], np.sqrt(group.weights[kept])[:, None]
-        table = frame[:rank].T @ runs
-        table[..., 0] = group.targets[:, kept] - frame[rank] - table[..., 0]
-        table *= roots[..., None]
-        readers = np.concatenate([runs[..., 0], np.ones_like(runs[..., :1, 0])], -1) * roots
-        rows = table.reshape(count, -1, table.shape[-1])
-        own, by_start = np.r_[0, 1 + rank : rows.shape[2]], slice(1, 1 + rank)
-        flat, chain = rows.reshape(-1, rows.shape[2]), self._start_by_frame(group, frame)
-        gram[: len(own), : len(own)] += (flat.T @ flat)[np.ix_(own, own)]
-        # Frame entries act through each run's start, and T and c also directly on the readout.
-        through_start = rows[..., by_start].swapaxes(1, 2) @ rows
-        direct = (readers.swapaxes(1, 2) @ table.reshape(count, len(roots), -1)).reshape(
-            count, -1, rows.shape[2]
-        )
-        chained, readout = chain.reshape(count * rank, -1).T, slice(0, direct.shape[1])
+        count, rank = len(runs), self.subspace.rank
+        self.work += math.prod(runs.shape) * np.mean(group.sampled < runs.shape[1]) / 2
+        products, through_start, direct, direct_by_start, readers = group.moments(runs, frame)
+        own, by_start = np.r_[0, 1 + rank : len(products)], slice(1, 1 + rank)
+        gram[: len(own), : len(own)] += products[np.ix_(own, own)]
+        # Frame entry (a, b) moves coordinate i of run j's start by levers[j, a] * inverse[b, i].
+        starts, inverse = self.subspace.encode(frame, group.starts), np.linalg.pinv(frame[:rank])
+        levers = np.hstack([-starts, -np.ones((count, 1)), group.starts[:, rank:]])
+        moved, entries = inverse @ through_start, levers.shape[1] * rank
         side, inner = gram[len(own) :, : len(own)], gram[len(own) :, len(own) :]
-        side += chained @ through_start[..., own].reshape(count * rank, -1)
-        side[readout] += direct[..., own].sum(0)
-        inner += chained @ (through_start[..., by_start] @ chain).reshape(count * rank, -1)
-        mixed = direct[..., by_start].swapaxes(0, 1).reshape(-1, count * rank) @ chained.T
-        inner[readout] += mixed
-        inner[:, readout] += mixed.T
-        readers = readers.reshape(-1, rank + 1)
-        inner[readout, readout] += np.kron(readers.T @ readers, np.eye(rank))
+        side += (levers.T @ moved.reshape(count, -1)).reshape(entries, -1)[:, own]
+        pairs = (levers[:, :, None] * levers[:, None]).reshape(count, -1)
+        blocks = pairs.T @ (moved[..., by_start] @ inverse.T).reshape(count, -1)
+        blocks = blocks.reshape(len(frame), len(frame), rank, rank)
+        # T and c also act directly on the readout.
+        blocks[: rank + 1, : rank + 1] += readers[..., None, None] * np.eye(rank)
+        inner += blocks.swapaxes(1, 2).reshape(entries, entries)
+        side[: len(direct)] += direct[:, own]
+        mixed = levers.T @ (direct_by_start.reshape(-1, rank) @ inverse.T).reshape(count, -1)
+        mixed = mixed.reshape(len(frame), len(direct), rank).swapaxes(0, 1).reshape(-1, entries)
+        inner[: len(direct)] += mixed
+        inner[:, : len(direct)] += mixed.T
 
     def _add_lasting_size(
         self, gram: np.ndarray, parameters: np.ndarray, columns: np.ndarray, frame: np.ndarray

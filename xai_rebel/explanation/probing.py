@@ -10,6 +10,7 @@ import torch
 from xai_rebel.analysis.verdict import LongRun
 from xai_rebel.core.distances import spread_out
 from xai_rebel.core.errors import InputError
+from xai_rebel.core.placement import Placement
 from xai_rebel.core.system import System
 from xai_rebel.core.trajectories import Trajectories
 
@@ -57,7 +58,7 @@ class Experiment:
         rng: np.random.Generator,
     ) -> None:
         self.network, self.fate, self._rng = network, fate, rng
-        self.held = usual_input(recorded)
+        self._placement, self.held = Placement(network), usual_input(recorded)
         self.is_driven = self.held is not None
         self.is_chaotic = fate.verdict == "chaos" and not self.is_driven
         if recorded is None:
@@ -98,9 +99,8 @@ class Experiment:
 
     def run(self, starts: np.ndarray, steps: int, inputs: np.ndarray | None = None) -> Runs:
         """Without inputs, the equations get none either."""
-        device = self.network.start.device
-        drive = None if inputs is None else torch.from_numpy(inputs).to(device)
-        states = self.network.run(torch.from_numpy(starts).to(device), steps, drive).cpu().numpy()
+        drive = None if inputs is None else torch.from_numpy(inputs)
+        states = self._placement.run(torch.from_numpy(starts), steps, drive).numpy()
         return Runs(states, states[..., :0] if inputs is None else inputs)
 
     def trajectories(self, runs: Runs) -> Trajectories:

@@ -260,15 +260,15 @@ class Reduction:
         self.note("explored")
 
     def learn_from(self, groups: list[Runs]) -> None:
-        """Refits the leading models on more runs."""
-        before, leaders = (
-            (self.problem, self.search),
-            sorted(self.search.front().values(), key=self.search.score)[:4],
-        )
+        """Refits the leading models on more runs, and the smallest, which `max_terms` may need."""
+        before, front = (self.problem, self.search), self.search.front()
+        leaders = sorted(front.values(), key=self.search.score)[:4]
         self._use(groups)
         self.search.admits = before[1].admits
         if not [model for model in leaders if self.search.fit(model, 6)]:
             self.problem, self.search = before
+        elif min(front) < min(model.size for model in leaders):
+            self.search.fit(front[min(front)], 6)
 
     def reduced(self, model: Model) -> tuple[Equations, Basis]:
         basis = self.subspace.basis(model.nuisance)

@@ -1,5 +1,7 @@
 """Bayesian optimisation over a finite pool of points, with BoTorch."""
 
+from threading import Lock
+
 import numpy as np
 import torch
 
@@ -7,6 +9,8 @@ import torch
 # and gave length scales too long for a score that jumps with every term.
 REACH, LAST_REACH, NOISE = 0.08, 2.0, 0.2
 MOST_OBSERVATIONS = 400
+# BoTorch and GPyTorch switch their settings for the whole process.
+_settings_lock = Lock()
 
 
 def rank_by_promise(tried: np.ndarray, losses: np.ndarray, pool: np.ndarray) -> np.ndarray:
@@ -26,7 +30,7 @@ def rank_by_promise(tried: np.ndarray, losses: np.ndarray, pool: np.ndarray) -> 
     x, y = torch.from_numpy(tried[kept]), torch.from_numpy(merit[kept, None])
     kernel = MaternKernel(1.5, ard_num_dims=axes + 1).double()
     kernel.lengthscale = x.new_tensor([REACH * axes**0.5] * axes + [LAST_REACH])
-    with torch.no_grad(), validate_input_scaling(False):
+    with _settings_lock, torch.no_grad(), validate_input_scaling(False):
         model = SingleTaskGP(
             x, y, torch.full_like(y, NOISE), covar_module=kernel, outcome_transform=None
         )

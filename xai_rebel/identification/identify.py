@@ -40,7 +40,7 @@ def identify(
     names: Sequence[str] | None = None,
     input_names: Sequence[str] | None = None,
     seed: int = 0,
-    device: str = "cpu",
+    device: str | None = None,
 ) -> Fit:
     """Finds dx/dt (`kind="flow"`) or the next state (`kind="map"`) as a short sum of terms.
 

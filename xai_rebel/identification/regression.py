@@ -11,8 +11,13 @@ from scipy import sparse
 from scipy.interpolate import make_interp_spline
 
 from xai_rebel.core import rollout
+from xai_rebel.core.arrays import Array, device_of, namespace, on_host, sent_to, triangle_of, zeros
+from xai_rebel.core.device import device_for
 from xai_rebel.core.distances import spread_out
+from xai_rebel.core.kernels import kernel
+from xai_rebel.core.launch import launch
 from xai_rebel.core.library import Library
+from xai_rebel.core.teams import own_jobs, own_share
 from xai_rebel.core.terms import Offer
 from xai_rebel.identification.samples import Samples
 
@@ -27,36 +32,40 @@ class WeakForm:
     def __init__(self, samples: Samples, curve: np.ndarray, width: int) -> None:
         self.scale = samples.scale
         parts = [_intervals(samples, curve, trial) for trial in samples.trials]
-        self._states, self._times, self._inputs, self._steps, changes = map(
-            np.concatenate, zip(*parts, strict=True)
-        )
-        self._windows = _windows(samples, width)
-        self.targets = self._windows @ changes
+        *points, steps, changes = map(np.concatenate, zip(*parts, strict=True))
+        windows, self._device = _windows(samples, width), device_for(steps.size)
+        self.targets = windows @ changes
+        self._points = [sent_to(self._device, part) for part in points]
+        self._steps = sent_to(self._device, steps)
+        compressed = windows.indptr.astype(int), windows.indices.astype(int), windows.data
+        self._windows = [sent_to(self._device, part) for part in compressed]
 
-    def design(self, library: Library, parameters: np.ndarray, terms: np.ndarray) -> np.ndarray:
+    def design(self, library: Library, parameters: np.ndarray, terms: np.ndarray) -> Array:
         """`(row, term)` for the masked terms; a term that is undefined somewhere is all zero."""
         support = np.zeros((len(library.names), len(terms)), bool)
         support[0] = terms
         columns = library.columns(support)
         shapes = parameters[columns[terms.sum() :]]
-        values = rollout.evaluate_terms(
-            library.program(columns), shapes, self._states, self._times, self._inputs
-        )
-        values[:, ~np.isfinite(values.sum(0))] = 0.0
-        values = values.reshape(*self._steps.shape, -1)
-        return self._windows @ np.einsum("kn,knt->kt", self._steps, values)
+        values = rollout.evaluate_terms(library.program(columns), shapes, *self._points)
+        xp, out = namespace(values), zeros(self._device, len(self.targets), values.shape[1])
+        values[:, ~xp.isfinite(values.sum(0))] = 0.0
+        values = values.reshape(*self._steps.shape, values.shape[1])
+        integrals = xp.einsum("kn,knt->kt", self._steps, values)
+        launch(_sum_windows, self._device, *out.shape, *self._windows, integrals, out)
+        return out
 
     def tuned_shapes(self, offer: Offer) -> np.ndarray:
         """Blank parameters, with each shape where its terms best complete the simplest ones."""
         library, parameters = offer.library, offer.library.blank()
         simple = (offer.complexity <= 2) & offer.simple
-        base = _orthonormal(self.design(library, parameters, simple))
+        base = _orthonormal(on_host(self.design(library, parameters, simple)))
         left = self.targets - base @ (base.T @ self.targets)
         floor = 1e-14 * (self.targets**2).sum(0) + 1e-300
 
         def misfit(shape: int, value: float) -> float:
             parameters[library.weight_count + shape] = value
-            own = _unit_columns(self.design(library, parameters, library.uses_shape[:, shape]))[0]
+            design = self.design(library, parameters, library.uses_shape[:, shape])
+            own = on_host(_unit_columns(design)[0])
             own = _orthonormal(own - base @ (base.T @ own), normalise=False)
             return float(np.log(((left - own @ (own.T @ left)) ** 2).sum(0) + floor).sum())
 
@@ -117,10 +126,26 @@ def _windows(samples: Samples, width: int) -> sparse.csr_array:
     return sparse.csr_array((data / data.max(), place), shape)[spread_out(count, MAX_ROWS)]
 
 
-def _unit_columns(design: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    norms = np.linalg.norm(design, axis=0)
+@kernel
+def _sum_windows(
+    bounds: np.ndarray,
+    intervals: np.ndarray,
+    weights: np.ndarray,
+    values: np.ndarray,
+    out: np.ndarray,
+) -> None:
+    """A sparse product that, unlike cuSPARSE's, adds in a fixed order."""
+    for row in own_jobs(len(out)):
+        for k in range(bounds[row], bounds[row + 1]):
+            weight, source, total = weights[k], values[intervals[k]], out[row]
+            for term in own_share(len(total)):
+                total[term] += weight * source[term]
+
+
+def _unit_columns(design: Array) -> tuple[Array, np.ndarray]:
+    norms = (design * design).sum(0) ** 0.5
     norms[norms == 0] = 1.0
-    return design / norms, norms
+    return design / norms, on_host(norms)
 
 
 def _orthonormal(design: np.ndarray, normalise: bool = True) -> np.ndarray:
@@ -131,11 +156,11 @@ def _orthonormal(design: np.ndarray, normalise: bool = True) -> np.ndarray:
 class Regression:
     """One design against every equation, compressed by a single QR factorisation."""
 
-    def __init__(self, design: np.ndarray, targets: np.ndarray) -> None:
+    def __init__(self, design: Array, targets: np.ndarray) -> None:
         self.rows, count = design.shape
         unit, self._norms = _unit_columns(design)
         scaled, self._target_norms = _unit_columns(targets)
-        triangle = np.asarray(np.linalg.qr(np.hstack([unit, scaled]), mode="r"))
+        triangle = triangle_of(namespace(unit).hstack([unit, sent_to(device_of(unit), scaled)]))
         self._design, self._targets = triangle[:, :count], triangle[:, count:]
 
     def solve(self, equation: int, support: np.ndarray) -> np.ndarray:
@@ -193,7 +218,7 @@ class Regression:
         terms = np.flatnonzero(allowed)
         both = np.column_stack([self._design[:, terms], self._targets[:, equation]])
         # Per member of the beam: what its terms leave of each column.
-        left = np.asarray(np.linalg.qr(both, mode="r"))[None]
+        left = triangle_of(both)[None]
         members: list[frozenset[int]] = [frozenset()]
         paid = np.zeros(1)
         for _ in range(min(largest, len(terms))):

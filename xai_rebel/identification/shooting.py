@@ -11,8 +11,11 @@ import numpy as np
 from scipy.linalg.lapack import dpbsv
 
 from xai_rebel.core import rollout
+from xai_rebel.core.arrays import Array, device_of, on_host, sent_to, triangle_of, zeros
 from xai_rebel.core.kernels import kernel
+from xai_rebel.core.launch import launch
 from xai_rebel.core.library import Library
+from xai_rebel.core.teams import own_jobs, own_share
 from xai_rebel.identification.least_squares import SOLVER_ERROR, Linearisation, Model
 from xai_rebel.identification.samples import Samples
 
@@ -70,7 +73,8 @@ class Shooting:
         nodes: np.ndarray,
         expected: float,
         derivatives: rollout.Derivatives,
-    ) -> np.ndarray:
+    ) -> Array:
+        """Sensitivities to the parameters stay on the device that made them."""
         if (key := columns.tobytes()) not in self._programs:
             self._programs = {key: self.library.program(columns)}
         tolerance = min(max(0.003 * expected**0.5, 1e-10), self.coarsest)
@@ -84,6 +88,7 @@ class Shooting:
             rollout.scheme_for(self.samples.kind, tolerance),
             self.samples.limits(tolerance),
             derivatives,
+            fetch=derivatives != "all",
         )
 
     def linearise(
@@ -96,23 +101,26 @@ class Shooting:
         self.work += len(runs) * size * (12 + size + len(columns)) + 20_000
         self._targets[self._joints] = nuisance.reshape(-1, size)[1:][self._joined[:-1]]
         own, prior = np.flatnonzero(parameters[columns]), self._prior[columns]
-        table = np.empty((len(runs) * size + len(own) + 1, 1 + len(columns)))
-        table[-len(own) - 1 :] = 0.0
-        table[-len(own) - 1 : -1, 0] = -(prior * parameters[columns])[own]
-        table[-len(own) - 1 + np.arange(len(own)), 1 + own] = prior[own]
-        band, right = np.zeros((len(nuisance), 2 * size)), np.zeros((len(nuisance), table.shape[1]))
-        _accumulate(
-            runs, self._targets, self._weights, self._spans, self._joined, table, band, right
-        )
-        loss = float(table[:, 0] @ table[:, 0])
+        device, width = device_of(runs), 1 + len(columns)
+        beliefs = np.zeros((len(own) + 1, width))
+        beliefs[:-1, 0] = -(prior * parameters[columns])[own]
+        beliefs[np.arange(len(own)), 1 + own] = prior[own]
+        table = zeros(device, len(runs) * size + len(beliefs), width)
+        table[-len(beliefs) :] = sent_to(device, beliefs)
+        band, right = zeros(device, len(nuisance), 2 * size), zeros(device, len(nuisance), width)
+        shared = runs, *(sent_to(device, x) for x in (self._weights, self._spans, self._joined))
+        jobs = device, len(self._spans), width
+        launch(_accumulate, *jobs, *shared, self._targets, table, band, right)
+        loss, band = float(table[:, 0] @ table[:, 0]), on_host(band)
         if not np.isfinite(loss + band.sum()):
             return None
         band[:, 0] *= 1 + 1e-13
-        _, response, failed = dpbsv(band.T, right, lower=1)
+        _, response, failed = dpbsv(band.T, on_host(right), lower=1)
         if failed:
             return None
         response = np.ascontiguousarray(response)
-        _project(runs, self._weights, self._spans, self._joined, response, table)
+        launch(_project, *jobs, *shared, response, table)
+        table = _compressed(table) if device else table
         return Linearisation(loss, table[:, 0], table[:, 1:], nuisance, response)
 
     def path(self, model: Model) -> np.ndarray:
@@ -155,41 +163,54 @@ def persistence(residuals: np.ndarray) -> float:
     return float(1 - np.nanmean(jumps**2) / (2 * np.nanmean(residuals**2) + 1e-300))
 
 
+def _compressed(table: Array) -> np.ndarray:
+    """Few rows in place of the table's, so that little leaves the device."""
+    is_finite = table.sum(0).isfinite()
+    return np.where(on_host(is_finite), triangle_of(table.where(is_finite, 0.0)), np.nan)
+
+
 @kernel
 def _accumulate(
     runs: np.ndarray,
-    targets: np.ndarray,
     weights: np.ndarray,
     spans: np.ndarray,
     joined: np.ndarray,
+    targets: np.ndarray,
     table: np.ndarray,
     band: np.ndarray,
     right: np.ndarray,
 ) -> None:
     """Fills the weighted (residual, Jacobian) rows, and the normal equations of the starts."""
-    size = runs.shape[1]
-    for window in range(len(spans)):
-        node, last = window * size, spans[window, 2] + spans[window, 1] - 1
-        for sample in range(spans[window, 2], last + 1):
+    size, width = runs.shape[1], table.shape[1]
+    for window in own_jobs(len(spans)):
+        node, first = window * size, spans[window, 2]
+        last = first + spans[window, 1] - 1
+        # The joint before the window counts here, so that no two jobs write the same number.
+        for i in range(size if window > 0 and joined[window - 1] else 0):
+            weight, run = weights[first - 1, i], runs[first - 1, i]
+            for c in own_share(width):
+                change = run[size + c] if c else targets[first - 1, i] - run[0]
+                right[node + i, c] = -weight * (weight * change)
+        for a in own_share(size if window > 0 and joined[window - 1] else 0):
+            band[node + a, 0] = weights[first - 1, a] * weights[first - 1, a]
+        for sample in range(first, last + 1):
             for i in range(size):
                 weight, run, row = weights[sample, i], runs[sample, i], table[sample * size + i]
                 by_parameter = run[size:]
-                for c in range(len(row)):
+                for c in own_share(width):
                     row[c] = weight * by_parameter[c]
-                row[0] = weight * (targets[sample, i] - run[0])
-                is_joint = sample == last and joined[window]
+                for c in own_share(1):
+                    row[c] = weight * (targets[sample, i] - run[0])
                 for a in range(size):
                     slope, total = weight * run[1 + a], right[node + a]
-                    for c in range(len(row)):
+                    for c in own_share(width):
                         total[c] += slope * row[c]
+                for a in own_share(size):
+                    slope = weight * run[1 + a]
                     for b in range(a, size):
                         band[node + a, b - a] += slope * weight * run[1 + b]
-                    if is_joint:
+                    if sample == last and joined[window]:
                         band[node + a, size + i - a] -= slope * weight
-                if is_joint:
-                    band[node + size + i, 0] += weight * weight
-                    for c in range(len(row)):
-                        right[node + size + i, c] -= weight * row[c]
 
 
 @kernel
@@ -203,15 +224,15 @@ def _project(
 ) -> None:
     """Removes from every column what moving the starts can absorb."""
     size = runs.shape[1]
-    for window in range(len(spans)):
+    for window in own_jobs(len(spans)):
         node, last = window * size, spans[window, 2] + spans[window, 1] - 1
         for sample in range(spans[window, 2], last + 1):
             for i in range(size):
                 weight, row = weights[sample, i], table[sample * size + i]
                 for a in range(size):
                     slope, moved = weight * runs[sample, i, 1 + a], response[node + a]
-                    for c in range(len(row)):
+                    for c in own_share(len(row)):
                         row[c] -= slope * moved[c]
                 if sample == last and joined[window]:
-                    for c in range(len(row)):
+                    for c in own_share(len(row)):
                         row[c] += weight * response[node + size + i, c]

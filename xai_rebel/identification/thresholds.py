@@ -131,13 +131,11 @@ class ThresholdSearch:
             for alpha in np.linspace(*ALPHA_RANGE, 3)
             for leader in sorted(candidates, key=lambda c: self.bic(c, alpha))[:per_alpha]
         }
-
-        def even_score(candidate: Candidate) -> float:
-            if self.variant.error in ("derivative", "trajectory"):
-                return self.bic(candidate, 0.5)
-            return self.bic(candidate, 0.5, sinkhorn(self._truth, candidate.run) / len(self._paths))
-
-        return sorted(leaders.values(), key=even_score)
+        if self.variant.error in ("derivative", "trajectory"):
+            return sorted(leaders.values(), key=lambda candidate: self.bic(candidate, 0.5))
+        transports = sinkhorn(self._truth, (c.run for c in leaders.values())) / len(self._paths)
+        pairs = zip(leaders.values(), transports, strict=True)
+        return [c for c, _ in sorted(pairs, key=lambda pair: self.bic(pair[0], 0.5, pair[1]))]
 
     def _key(self, point: np.ndarray) -> tuple[int, ...]:
         """Coordinates count supports rather than thresholds, which span many decades."""

@@ -11,11 +11,12 @@ from torch import nn
 
 from xai_rebel.core.errors import InputError
 from xai_rebel.core.names import identifiers, numbered
+from xai_rebel.core.placement import private_copy
 from xai_rebel.core.system import System
 from xai_rebel.core.trajectories import Trajectories
 from xai_rebel.networks import layers, replay
 from xai_rebel.networks.batches import input_trials, listed
-from xai_rebel.networks.capture import Forward, Reader, forwards, private_copy
+from xai_rebel.networks.capture import Forward, Reader, forwards
 from xai_rebel.networks.cells import CellStep
 from xai_rebel.networks.functions import StepNetwork
 from xai_rebel.networks.loading import label, load_network

@@ -1,7 +1,6 @@
 """Watches a layer with hooks while a private copy of its model runs."""
 
-import copy
-from collections.abc import Callable, Collection, Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from typing import Any
 
@@ -48,22 +47,6 @@ class Forward:
 
 
 Reader = Callable[[list[Call]], list[Pass]]
-
-
-def private_copy(model: nn.Module) -> nn.Module:
-    """In evaluation mode. The user's own model is never run, hooked or changed."""
-    # deepcopy refuses tensors that carry a graph, such as a hidden state kept after training,
-    # and many of the things that a model merely refers to, such as loggers.
-    memo = {}
-    for value in tree_leaves([vars(module) for module in model.modules()]):
-        if isinstance(value, Tensor) and not value.is_leaf:
-            memo[id(value)] = value.detach().clone()
-        elif not (callable(value) or isinstance(value, Tensor | Collection)):
-            memo[id(value)] = value
-    private = copy.deepcopy(model, memo).eval()
-    for parameter in private.parameters():
-        parameter.detach_()
-    return private
 
 
 def agree(replayed: Tensor, real: Tensor) -> bool:

@@ -9,7 +9,8 @@ from torch import Tensor, nn
 
 from xai_rebel.core.errors import InputError
 from xai_rebel.core.names import numbered
-from xai_rebel.networks.capture import private_copy, summary
+from xai_rebel.core.placement import private_copy
+from xai_rebel.networks.capture import summary
 from xai_rebel.networks.network import Network
 
 

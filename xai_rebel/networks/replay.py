@@ -6,6 +6,7 @@ import torch
 from torch import Tensor, nn
 
 from xai_rebel.core.errors import InputError
+from xai_rebel.core.placement import Placement
 from xai_rebel.core.system import System
 from xai_rebel.core.trajectories import Trajectories
 from xai_rebel.networks.batches import stacks
@@ -70,10 +71,11 @@ def free_runs(network: Network, driven: Trajectories) -> Trajectories:
 def _run(system: System, groups: Iterable[Group]) -> Trajectories:
     states: list[Tensor] = []
     inputs: list[Tensor] = []
+    placement = Placement(system)
     for starts, batch, lengths in groups:
-        drives = batch.to(system.start)[:, : max(lengths)]
+        drives = batch.to("cpu", torch.float64)[:, : max(lengths)]
         drives = nn.functional.pad(drives, (0, 0, 0, 1))
-        runs = system.run(starts.to(system.start), drives.shape[1], drives)
+        runs = placement.run(starts.to(drives), drives.shape[1], drives)
         for run, drive, length in zip(runs, drives, lengths, strict=True):
             drive[length:] = 0
             states.append(run[: length + 1])

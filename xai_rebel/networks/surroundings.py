@@ -16,9 +16,10 @@ from torch import Tensor, nn
 from torch.nn.utils.rnn import PackedSequence, pack_padded_sequence
 from torch.utils._pytree import tree_leaves, tree_map
 
+from xai_rebel.core.placement import private_copy
 from xai_rebel.networks import layers
 from xai_rebel.networks.batches import Batch
-from xai_rebel.networks.capture import Forward, agree, private_copy
+from xai_rebel.networks.capture import Forward, agree
 
 Respond = Callable[[Tensor], Tensor]
 _respond: ContextVar[Respond] = ContextVar("respond")
@@ -68,7 +69,9 @@ class Surroundings(nn.Module):
 
         def shortened(value: Any) -> Any:
             is_lengths = isinstance(value, Tensor) and value.shape == (self.trials,)
-            return ones if is_lengths and not value.is_floating_point() else value
+            if is_lengths and not value.is_floating_point():
+                return ones
+            return value.to(inputs.device) if isinstance(value, Tensor) else value
 
         rest = Batch(*tree_map(shortened, (self.batch.args[1:], self.batch.kwargs)))
         token = _respond.set(respond)

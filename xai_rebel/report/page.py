@@ -7,6 +7,7 @@ from dataclasses import replace
 from importlib import import_module
 from os import PathLike
 from pathlib import Path
+from threading import Lock
 from typing import Any
 
 import matplotlib
@@ -21,11 +22,14 @@ from xai_rebel.report.typesetting import typeset
 
 PAGE = "report.html"
 DPI, PIXELS_PER_INCH = 150, 100
+# Matplotlib's settings and its parser of formulas are shared by all threads.
+_drawing_lock = Lock()
 
 
 def write_report(result: Any, folder: str | PathLike[str], *extras: Any, title: str = "") -> Path:
     """Writes `report.html` into the folder. `extras` are further results for the same page."""
-    page = TEMPLATES.get_template("page.html").render(results=(result, *extras), title=title)
+    with _drawing_lock:
+        page = TEMPLATES.get_template("page.html").render(results=(result, *extras), title=title)
     path = Path(folder) / PAGE
     write_atomically(path, page.encode(errors="replace"))
     return path

@@ -1,0 +1,107 @@
+"""The tests marked `gpu` use a real one, or with STAND_IN set, the device of `stand_in`.
+
+There kernels run in Numba's CUDA simulator if that is on, and else as compiled for the CPU.
+"""
+
+import os
+import sys
+from contextlib import nullcontext
+from pathlib import Path
+from types import SimpleNamespace
+
+import numpy as np
+import pytest
+import torch
+from torch.utils._python_dispatch import TorchDispatchMode
+from torch.utils._pytree import tree_leaves
+
+from xai_rebel.core import device as devices
+from xai_rebel.core.launch import mapped
+
+
+@pytest.fixture
+def gpu(monkeypatch):
+    """The `device`, and each of the `launches` on it."""
+    pytest.importorskip("numba_cuda")
+    from xai_rebel.core import cuda
+
+    if os.environ.get("STAND_IN"):
+        device = stand_in_for_the_gpu(monkeypatch, cuda)
+    elif torch.cuda.is_available():
+        device = devices.check_device("cuda")
+    else:
+        pytest.skip("There is no CUDA device")
+    launches, start = [], cuda._start
+
+    def noted(kernel, where, blocks, block, arguments):
+        name = kernel.py_func.__name__
+        launches.append(SimpleNamespace(name=name, blocks=blocks, arguments=arguments))
+        start(kernel, where, blocks, block, arguments)
+
+    monkeypatch.setattr(cuda, "_start", noted)
+    return SimpleNamespace(
+        device=device,
+        launches=launches,
+        kernels=lambda: {launch.name for launch in launches},
+        traffic=Traffic,
+    )
+
+
+def stand_in_for_the_gpu(monkeypatch, cuda):
+    monkeypatch.syspath_prepend(Path(__file__).parent)
+    from stand_in import DEVICE, Remote
+
+    def memory(value, **_):
+        return value.memory.numpy() if isinstance(value, Remote) else value
+
+    def on_the_cpu(kernel, device, blocks, block, arguments):
+        assert not any(isinstance(x, np.ndarray) for x in tree_leaves(arguments))
+        # Only workspaces are not contiguous, and a second layout would mean a second compile.
+        kernel(*mapped(lambda x: memory(x.contiguous() if torch.is_tensor(x) else x), arguments))
+
+    check = devices.check_device
+    monkeypatch.setattr(devices, "check_device", lambda d: DEVICE if d == "cuda" else check(d))
+    monkeypatch.setattr(devices, "_free_bytes", lambda _: 10**9)
+    monkeypatch.setattr(cuda, "own_stream", nullcontext)
+    if not os.environ.get("NUMBA_ENABLE_CUDASIM"):
+        monkeypatch.setattr(cuda, "_start", on_the_cpu)
+        return DEVICE
+    sys.setswitchinterval(1e-4)  # the simulator polls its threads, and would starve them
+    # So few threads that each has several indices, and each team several jobs.
+    for name, count in {"WARP": 3, "LARGEST_TEAM": 3, "MOST_THREADS": 6}.items():
+        monkeypatch.setattr(cuda, name, count)
+    monkeypatch.setattr(torch.cuda, "device", nullcontext)
+    monkeypatch.setattr(torch.cuda, "current_stream", lambda _: SimpleNamespace(cuda_stream=0))
+    monkeypatch.setattr(cuda.cuda, "external_stream", int, raising=False)
+    monkeypatch.setattr(cuda.cuda, "as_cuda_array", memory, raising=False)
+    return DEVICE
+
+
+class Traffic(TorchDispatchMode):
+    """The names of torch's operations on the device, and the sizes of what came back from it."""
+
+    def __init__(self):
+        super().__init__()
+        self.operations, self.downloads = set(), []
+
+    def __torch_dispatch__(self, function, types, args=(), kwargs=None):
+        result = function(*args, **(kwargs or {}))
+        if any(torch.is_tensor(x) and not x.is_cpu for x in tree_leaves(args)):
+            self.operations.add(function.overloadpacket.__name__)
+            if torch.is_tensor(result) and result.is_cpu:
+                self.downloads.append(result.numel())
+        return result
+
+
+@pytest.fixture
+def on_both(gpu, monkeypatch):
+    """Calls a function on the CPU, then with even its narrowest work on the device."""
+
+    def call(function, *arguments):
+        expected = function(*arguments)
+        assert not gpu.launches
+        with monkeypatch.context() as patch, devices.use_device("cuda"):
+            patch.setattr(devices, "FEWEST_THREADS", 1)
+            return function(*arguments), expected
+
+    return call

@@ -1,0 +1,188 @@
+"""The public functions with `device="cuda"`, and with what users keep on their GPU."""
+
+from concurrent.futures import ThreadPoolExecutor
+
+import numpy as np
+import pytest
+import torch
+from torch import nn
+
+import xai_rebel as rebel
+from xai_rebel.analysis.dynamics import Dynamics
+from xai_rebel.analysis.spectrum import spectrum
+from xai_rebel.core import device as devices
+from xai_rebel.core.distances import sinkhorn
+from xai_rebel.explanation.latent import Latent
+from xai_rebel.networks.plrnn import PLRNN
+
+pytestmark = pytest.mark.gpu
+
+
+@pytest.fixture(autouse=True)
+def seeded():
+    torch.manual_seed(0)
+
+
+class Forecaster(nn.Module):
+    def __init__(self, activation):
+        super().__init__()
+        self.encoder = nn.Sequential(nn.Linear(2, 3), activation)
+        self.rnn = nn.RNN(3, 8, batch_first=True)
+        self.head = nn.Sequential(nn.Linear(8, 2), activation)
+
+    def forward(self, x):
+        return self.head(self.rnn(self.encoder(x))[0])
+
+
+def rotating(size):
+    """A linear network whose exponents are the logarithms of its radii, each twice."""
+    radii, turn = (
+        torch.linspace(1, 0.2, size // 2).double(),
+        torch.tensor([[0.8, 0.6], [-0.6, 0.8]]),
+    )
+    network = PLRNN(
+        torch.kron(radii.diag(), turn.double()), torch.zeros(size, size), torch.zeros(size)
+    )
+    return network, radii.log().repeat_interleave(2).numpy()
+
+
+def test_explain_does_each_stage_on_the_device_and_returns_a_result_for_the_host(gpu, tmp_path):
+    expected = rebel.explain("flip_flop_gru", modes=3)
+    with gpu.traffic() as traffic:
+        result = rebel.explain("flip_flop_gru", modes=3, device="cuda")
+    assert gpu.kernels() >= {"stock_loop", "roll_out_jobs", "evaluate_terms", "_sum_windows"}
+    assert traffic.operations >= {"_linalg_eigh", "linalg_qr", "bmm", "logsumexp"}
+    assert result.fidelity.error == pytest.approx(expected.fidelity.error, abs=0.02)
+    assert result.to_dict()["verdict"] == expected.to_dict()["verdict"]
+    assert len(result.network_stability.attractors) == 8
+    assert all(x.is_cpu for x in (result.network.start, result.system.start, result.basis.mean))
+    rebel.save(result, tmp_path / "result.rebel")
+    assert rebel.load(tmp_path / "result.rebel").to_dict() == result.to_dict()
+
+
+def test_only_sums_of_the_sensitivities_leave_the_device(gpu, on_both, monkeypatch):
+    calls, linearise = [], Latent.linearise
+    with monkeypatch.context() as patch:
+        patch.setattr(Latent, "linearise", lambda *a: calls.append(a) or linearise(*a))
+        rebel.explain("fmri_settling", modes=3, stability=False)
+    with gpu.traffic() as traffic:
+        found, expected = on_both(linearise, *calls[-1])
+    assert found.loss == pytest.approx(expected.loss, rel=1e-10)
+    for table in (lambda x: x.jacobian.T @ x.jacobian, lambda x: x.response):
+        np.testing.assert_allclose(table(found), table(expected), rtol=1e-6, atol=1e-8)
+    largest = max(launch.arguments[-1].numel() for launch in gpu.launches)
+    assert max(traffic.downloads) < largest / 3
+
+
+def test_identify_recovers_lorenz_from_a_tensor_on_the_device(gpu, lorenz):
+    x = rebel.simulate(lorenz, steps=1000).states[0]
+    fit = rebel.identify(x.to(gpu.device), 0.01, terms=rebel.terms.polynomials(2), device="cuda")
+    assert fit.size == 7
+    torch.testing.assert_close(fit.system.field(x), lorenz.field(x), atol=1e-3, rtol=1e-5)
+    assert gpu.kernels() >= {"roll_out_jobs", "_accumulate", "_project", "_sum_windows"}
+
+
+@pytest.mark.parametrize("size", [16, 60])
+def test_spectra_of_small_and_large_networks(gpu, size):
+    network, exact = rotating(size)
+    with devices.use_device("cuda"), gpu.traffic() as traffic:
+        found, _ = spectrum(Dynamics(network), np.ones((1100, size)), np.random.default_rng(0), 16)
+    np.testing.assert_allclose(found, exact[:16], atol=2e-3)
+    assert traffic.downloads == [11 * 16]
+
+
+@pytest.mark.parametrize("name", ["fmri_oscillating", "lorenz"])
+def test_stability(gpu, lorenz, name):
+    system = lorenz if name == "lorenz" else rebel.load_network(name)
+    found, expected = (rebel.stability(system, device=device) for device in ("cuda", "cpu"))
+    assert gpu.launches
+    assert (found.verdict, len(found.fixed_points)) == (
+        expected.verdict,
+        len(expected.fixed_points),
+    )
+    np.testing.assert_allclose(found.lyapunov, expected.lyapunov, atol=1e-3)
+
+
+def test_pod_and_sinkhorn(gpu, on_both):
+    states = torch.randn(9000, 6).double() @ torch.randn(6, 6).double()
+    clouds = [states[k::4].numpy() * k for k in (1, 2, 3)]
+    (basis, distances), expected = on_both(lambda: (rebel.pod(states), sinkhorn(clouds[0], clouds)))
+    torch.testing.assert_close(vars(basis), vars(expected[0]))
+    np.testing.assert_allclose(distances, expected[1], rtol=1e-3, atol=1e-3)
+    assert rebel.pod(states.to(gpu.device)).encoder.device == gpu.device
+
+
+@pytest.mark.parametrize("closed_loop", [False, True])
+@pytest.mark.parametrize("activation", [nn.Identity(), nn.Tanh()])
+def test_recording_in_chunks_of_a_model_that_is_on_the_device(
+    gpu, monkeypatch, activation, closed_loop
+):
+    model, inputs = Forecaster(activation), torch.randn(40, 10, 2)
+    expected = rebel.record(model, inputs, closed_loop=closed_loop).stacked()
+    monkeypatch.setattr(devices, "SURELY_FITS", 0)
+    monkeypatch.setattr(devices, "_free_bytes", lambda _: 8 * 2000 / devices.MEMORY_SHARE)
+    model, inputs = model.to(gpu.device), inputs.to(gpu.device)
+    with gpu.traffic() as traffic:
+        found = rebel.record(model, inputs, closed_loop=closed_loop, device="cuda").stacked()
+    torch.testing.assert_close(found, expected, atol=1e-2, rtol=0)  # cuDNN may round to TF32
+    assert 1000 < traffic.downloads[-2] <= 2000
+    assert model.head[0].weight.device == gpu.device
+
+
+def test_a_step_that_cannot_move_runs_on_the_cpu_and_says_so(gpu):
+    weights, inputs = 0.3 * torch.randn(8, 8).double(), torch.randn(40, 5, 8)
+
+    def record(device):
+        step = lambda z, u: (z @ weights + u).tanh()  # noqa: E731
+        return rebel.record(step, inputs, start=torch.zeros(8), device=device).stacked()
+
+    with pytest.warns(UserWarning, match="runs on the CPU"):
+        torch.testing.assert_close(record("cuda"), record("cpu"))
+
+
+@pytest.fixture(scope="module", params=[("map", nn.Identity()), ("flow", nn.Tanh())])
+def explanation(request):
+    torch.manual_seed(0)
+    kind, activation = request.param
+    options = {"modes": 2, "terms": rebel.terms.polynomials(2), "stability": False}
+    return rebel.explain(Forecaster(activation), torch.randn(20, 30, 2), kind=kind, **options)
+
+
+@pytest.mark.parametrize(
+    "options",
+    [
+        {"players": "time", "horizon": 4, "target": "output"},
+        {"players": "coordinates", "horizon": 2},
+        {"players": "channels", "target": "output"},
+    ],
+)
+def test_attributions_by_every_method(gpu, explanation, options):
+    found, expected = (
+        rebel.attribute(explanation, samples=6, device=device, **options)
+        for device in ("cuda", "cpu")
+    )
+    assert "stock_loop" in gpu.kernels()
+    for method, values in expected.values.items():
+        np.testing.assert_allclose(found.values[method].local, values.local, atol=1e-8)
+    assert found.effect_error == pytest.approx(expected.effect_error)
+
+
+def test_a_network_that_is_on_the_device_already(gpu, tmp_path):
+    network = rebel.load_network("fmri_settling").to(gpu.device)
+    result = rebel.explain(network, modes=2)
+    assert result.to_dict()["verdict"]["network"] == "fixed point"
+    assert "piecewise_linear_loop" in gpu.kernels()
+    assert rebel.attribute(result, samples=4).importance["shap"].all()
+    rebel.save(result, tmp_path / "result.rebel")
+    assert rebel.load(tmp_path / "result.rebel").to_dict() == result.to_dict()
+    assert rebel.write_report(result, tmp_path).exists()
+
+
+def test_networks_side_by_side_give_the_results_that_they_give_alone(gpu):
+    def explained(modes):
+        with devices.own_stream("cuda"):
+            return rebel.explain("fmri_settling", modes=modes, stability=False, device="cuda")
+
+    alone = [explained(modes).to_dict() for modes in (2, 3)]
+    with ThreadPoolExecutor(2) as threads:
+        assert [result.to_dict() for result in threads.map(explained, (2, 3))] == alone

@@ -1,0 +1,39 @@
+"""Runs a kernel on the CPU or on a GPU."""
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from xai_rebel.core.arrays import sent_to
+from xai_rebel.core.teams import Workspace
+
+
+def launch(
+    kernel: Any, device: torch.device | None, jobs: int, threads: int, *arguments: Any
+) -> None:
+    """Runs a kernel written with `core.teams`, whose jobs can each keep `threads` busy.
+
+    Arguments are brought to the device, where what the kernel writes must already be, contiguous.
+    """
+    if device is None:
+        kernel(*mapped(_for_the_cpu, arguments))
+    elif jobs:
+        from xai_rebel.core import cuda  # numba-cuda is an extra
+
+        cuda.launch(kernel, device, jobs, threads, arguments)
+
+
+def mapped(convert: Callable[[Any], Any], value: Any) -> Any:
+    """Converts a value, or the members of nested tuples."""
+    if isinstance(value, Workspace) or not isinstance(value, tuple):
+        return convert(value)
+    return getattr(value, "_make", tuple)([mapped(convert, member) for member in value])
+
+
+def _for_the_cpu(value: Any) -> Any:
+    if isinstance(value, Workspace):
+        return np.empty((1, *value.shape))
+    return sent_to(None, value) if isinstance(value, np.ndarray | Tensor) else value

@@ -1,0 +1,85 @@
+"""Runs a system on the chosen GPU, while the user's own copy stays where it is."""
+
+import copy
+import warnings
+from collections.abc import Collection
+from functools import cached_property
+from typing import TypeVar
+
+import torch
+from torch import Tensor, nn
+from torch.utils._pytree import tree_leaves
+
+from xai_rebel.core.device import device_for, fitting
+from xai_rebel.core.errors import InputError
+from xai_rebel.core.rollout import slices
+from xai_rebel.core.system import System
+
+Module = TypeVar("Module", bound=nn.Module)
+
+
+class Placement:
+    """A system, and a copy of it on the GPU that is made when work first is wide enough.
+
+    A system whose step fails there stays on the CPU, as does one whose output does if it `is_read`.
+    """
+
+    def __init__(self, system: System, is_read: bool = False) -> None:
+        self.system, self._is_read = system, is_read
+
+    def for_threads(self, threads: float) -> System:
+        return self._on_device if self.system.start.is_cpu and device_for(threads) else self.system
+
+    def run(self, starts: Tensor, steps: int, inputs: Tensor | None = None) -> Tensor:
+        """`System.run` from and to the host, in as many trials at a time as the device holds."""
+        system = self.for_threads(starts.numel())
+        if system.start.is_cpu:
+            return system.run(starts, steps, inputs)
+        states = starts.new_empty(len(starts), steps, starts.shape[1])
+        numbers = steps * (starts.shape[1] + len(system.input_names))
+        for trials in slices(len(starts), fitting(system.start.device, len(starts), numbers)):
+            drive = None if inputs is None else inputs[trials].to(system.start)
+            states[trials].copy_(system.run(starts[trials].to(system.start), steps, drive))
+        return states
+
+    def jacobian(self, states: Tensor, inputs: Tensor | None = None) -> Tensor:
+        """`System.jacobian` for states on the host. The result stays where it was made."""
+        system = self.for_threads(states.numel())
+        drive = None if inputs is None else inputs.to(system.start)
+        return system.jacobian(states.to(system.start), drive).detach()
+
+    @cached_property
+    def _on_device(self) -> System:
+        try:
+            moved = private_copy(self.system).to(device_for(torch.inf))
+            states = moved.start.expand(2, -1)
+            moved.field(states, states.new_zeros(2, len(moved.input_names)))
+            if self._is_read:
+                moved.observe(states[None])  # type: ignore[operator]
+        except (InputError, torch.OutOfMemoryError):
+            raise
+        except Exception as error:  # The user's code can raise anything.
+            warnings.warn(
+                f"The network runs on the CPU, since it fails on the GPU ({error}): keep its "
+                "tensors as parameters or buffers of an nn.Module, and make new ones on the "
+                "state's device.",
+                stacklevel=1,
+            )
+            return self.system
+        return moved
+
+
+def private_copy(model: Module) -> Module:
+    """In evaluation mode. The user's own model is never run, hooked or changed."""
+    # deepcopy refuses tensors that carry a graph, such as a hidden state kept after training,
+    # and many of the things that a model merely refers to, such as loggers.
+    memo = {}
+    for value in tree_leaves([vars(module) for module in model.modules()]):
+        if isinstance(value, Tensor) and not value.is_leaf:
+            memo[id(value)] = value.detach().clone()
+        elif not (callable(value) or isinstance(value, Tensor | Collection)):
+            memo[id(value)] = value
+    private = copy.deepcopy(model, memo).eval()
+    for parameter in private.parameters():
+        parameter.detach_()
+    return private
