@@ -1,8 +1,11 @@
 """Times the CUDA back end. `--device cpu` with small sizes tries the script without a GPU."""
 
 import argparse
+import cProfile
 import sys
 import tempfile
+from functools import partial
+from itertools import product
 from pathlib import Path
 
 import torch
@@ -12,7 +15,12 @@ from torchdiffeq import odeint
 
 import xai_rebel as rebel
 from xai_rebel.batch.cohort import explain_all
+from xai_rebel.core.arrays import triangle_of
 from xai_rebel.core.device import check_device
+from xai_rebel.core.distances import sinkhorn
+from xai_rebel.core.launch import launch
+from xai_rebel.core.pod import pod
+from xai_rebel.explanation.latent import Group
 
 DT = 0.01
 
@@ -30,7 +38,7 @@ def candidates(count, device):
 def ours(system, starts, steps, looseness=1.0):
     """A larger scale loosens the tolerance, which is 1e-10 of it."""
     system = rebel.Equations(system.expansion, "flow", DT, system.start, looseness)
-    return system.to(starts.device).run(starts, steps)
+    return system.run(starts, steps)
 
 
 def rk4(system, starts, steps):
@@ -63,29 +71,80 @@ def rollouts(device, count, steps):
 
 
 def break_even(device, count, steps):
-    header("jobs", f"CPU ({torch.get_num_threads()} threads), seconds", f"{device}, seconds")
-    for jobs in (n for n in (32, 128, 512, 2048, 8192, 32768) if n <= count):
-        times = (seconds_of(ours, *candidates(jobs, d), steps, 1e6)[1] for d in ("cpu", device))
-        row(jobs, *(f"{seconds:.3g}" for seconds in times))
+    """With the copies both ways. The estimates in core/device.py should follow this table."""
+    header("runs", "steps", f"CPU ({torch.get_num_threads()} threads), ms", f"{device}, ms")
+    for runs, length in product((32, 256, 2048, 16384), (steps // 10, steps)):
+        system, starts = candidates(min(runs, count), "cpu")
+
+        def run(where, system=system, starts=starts, length=length):
+            return ours(system, starts.to(where), length, 1e6).cpu()
+
+        row(len(starts), length, *(f"{1e3 * best_of_two(run, d):.3g}" for d in ("cpu", device)))
 
 
-def cohort(device, count):
-    header(f"{count} networks", "failed", "seconds", "speed-up")
-    with tempfile.TemporaryDirectory() as scratch:
-        folder, baseline = small_networks(Path(scratch, "in"), count, units=20), None
-        for k, where in enumerate(("cpu", str(device))):
-            out = Path(scratch, str(k))
-            result, seconds = timed(explain_all, folder, out, device=where)
-            baseline = baseline or seconds
-            row(where, len(result.failed), f"{seconds:.0f}", f"{baseline / seconds:.2f}×")
+def best_of_two(work, *arguments):
+    return min(timed(work, *arguments)[1] for _ in range(2))
+
+
+def stages(device, units):
+    torch.manual_seed(0)
+    model, inputs = torch.nn.GRU(4, units, batch_first=True), torch.randn(units, 200, 4)
+    network, states = rebel.as_network(model), rebel.record(model, inputs).stacked().flatten(0, 1)
+    x = rebel.simulate(flow(LORENZ, [-8.0, 8.0, 27.0], DT), steps=40 * units).states[0]
+    explanation = rebel.explain(model, inputs, stability=False, device=device)
+    work = {
+        f"record, GRU of {units} units": lambda d: rebel.record(model, inputs, device=d),
+        "POD of that": lambda d: rebel.pod(states.to(d)).energies.cpu(),
+        "stability of that": lambda d: rebel.stability(network, device=d),
+        "explain that": lambda d: rebel.explain(model, inputs, stability=False, device=d),
+        "attribute that": lambda d: rebel.attribute(explanation, horizon=5, samples=20, device=d),
+        "explain fmri_oscillating": lambda d: rebel.explain("fmri_oscillating", device=d),
+        f"identify, {len(x):,} samples": lambda d: rebel.identify(x, DT, device=d),
+    }
+    header("work", "CPU, seconds", f"{device}, seconds", "speed-up")
+    for name, call in work.items():
+        cpu, gpu = timed(call, "cpu")[1], best_of_two(call, device)
+        row(name, f"{cpu:.3g}", f"{gpu:.3g}", f"{cpu / gpu:.2f}×")
+
+
+def cohort(device, folder, out):
+    header("device", "networks", "failed", "seconds", "speed-up")
+    baseline = None
+    for k, where in enumerate(("cpu", str(device))):
+        result, seconds = timed(explain_all, folder, out / str(k), device=where)
+        baseline = baseline or seconds
+        row(
+            where,
+            len(result.summary),
+            len(result.failed),
+            f"{seconds:.0f}",
+            f"{baseline / seconds:.2f}×",
+        )
+
+
+def ceiling(folder):
+    """On one core: the share of `explain` in the stages that a GPU can take, of any size."""
+    torch.set_num_threads(1)
+    files, profile = sorted(folder.iterdir())[:25], cProfile.Profile(builtins=False)
+    rebel.explain(files[0])
+    seconds = timed(lambda: [rebel.explain(file) for file in files])[1]
+    profile.runcall(lambda: [rebel.explain(file) for file in files])
+    movable = {f.__code__ for f in (launch, Group.moments, pod, sinkhorn, triangle_of)}
+    share = sum(entry.totaltime for entry in profile.getstats() if entry.code in movable) / seconds
+    header("networks", "seconds", "share that can move", "speed-up if it took no time")
+    row(len(files), f"{seconds:.0f}", f"{share:.0%}", f"{1 / (1 - share):.1f}×")
 
 
 if __name__ == "__main__":
+    tables = "rollouts", "break-even", "stages", "cohort", "ceiling"
     parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--only", choices=tables)
     parser.add_argument("--device", default="cuda")
     parser.add_argument("--candidates", type=int, default=100_000)
     parser.add_argument("--steps", type=int, default=1000)
+    parser.add_argument("--units", type=int, default=256)
     parser.add_argument("--networks", type=int, default=256)
+    parser.add_argument("--folder", type=Path, help="networks to use in place of random ones")
     options = parser.parse_args()
     try:
         chosen = check_device(options.device)
@@ -93,7 +152,15 @@ if __name__ == "__main__":
         print(f"Skipped: {error}")
         sys.exit(0)
     print("Device:", torch.cuda.get_device_name(chosen) if chosen.type == "cuda" else "CPU")
-    rollouts(chosen, options.candidates, options.steps)
-    break_even(chosen, options.candidates, options.steps)
-    if options.networks:
-        cohort(chosen, options.networks)
+    with tempfile.TemporaryDirectory() as scratch:
+        networks = options.folder or small_networks(Path(scratch, "in"), options.networks, 20)
+        runs = (
+            partial(rollouts, chosen, options.candidates, options.steps),
+            partial(break_even, chosen, options.candidates, options.steps),
+            partial(stages, chosen, options.units),
+            partial(cohort, chosen, networks, Path(scratch)),
+            partial(ceiling, networks),
+        )
+        for name, run in zip(tables, runs, strict=True):
+            if options.only in (None, name):
+                run()

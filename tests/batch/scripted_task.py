@@ -3,6 +3,7 @@
 import json
 import os
 import signal
+import time
 from pathlib import Path
 
 from xai_rebel.core.errors import InputError
@@ -20,8 +21,23 @@ def perform(file, folder, reports, **settings):
         Path(script["hang"]).write_text(str(os.getpid()))
         while True:
             pass
+    time.sleep(script.get("seconds", 0))
+    if "meet" in script:
+        script |= meet(file, Path(script["meet"]), script["company"], script["megabytes"])
     (folder / "result.json").write_text(json.dumps([script, str(settings)]))
     if reports:
         (folder / "report.html").write_text(file.name)
     threads = int(os.environ["OMP_NUM_THREADS"])
     return {"network_verdict": "chaos", "threads": threads} | script
+
+
+def meet(file, place, company, megabytes):
+    """Waits for the others, and holds memory for long enough that loky would notice."""
+    place.mkdir(exist_ok=True)
+    (place / file.name).touch()
+    deadline = time.monotonic() + 20
+    while (met := len(list(place.iterdir()))) < company and time.monotonic() < deadline:
+        time.sleep(0.05)
+    ballast = b"x" * megabytes * 10**6
+    time.sleep(1.5)
+    return {"met": met, "process": os.getpid(), "held": len(ballast)}

@@ -136,3 +136,10 @@ def test_batched_weights_run_one_model_per_trial():
 def test_unusable_terms_are_refused(term, cause):
     with pytest.raises(InputError, match=cause):
         Library(["x"], [], [term])
+
+
+def test_batched_weights_must_match_the_starts():
+    weights = torch.ones(2, 1, 1, dtype=torch.float64)
+    system = Equations(Expansion(Library(["x"], [], [x]), weights), "map", 1.0, [1.0])
+    with pytest.raises(InputError, match="one start for each"):
+        simulate(system, [[1.0]] * 3, 2)

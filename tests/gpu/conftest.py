@@ -1,6 +1,7 @@
 """The tests marked `gpu` use a real one, or with STAND_IN set, the device of `stand_in`.
 
 There kernels run in Numba's CUDA simulator if that is on, and else as compiled for the CPU.
+STAND_IN=ptx also compiles each for CUDA, for the arguments that it is first given.
 """
 
 import os
@@ -9,6 +10,7 @@ from contextlib import nullcontext
 from pathlib import Path
 from types import SimpleNamespace
 
+import numba
 import numpy as np
 import pytest
 import torch
@@ -17,6 +19,8 @@ from torch.utils._pytree import tree_leaves
 
 from xai_rebel.core import device as devices
 from xai_rebel.core.launch import mapped
+
+COMPILED = set()
 
 
 @pytest.fixture
@@ -56,6 +60,8 @@ def stand_in_for_the_gpu(monkeypatch, cuda):
 
     def on_the_cpu(kernel, device, blocks, block, arguments):
         assert not any(isinstance(x, np.ndarray) for x in tree_leaves(arguments))
+        if os.environ["STAND_IN"] == "ptx" and kernel not in COMPILED:
+            compile_for_an_h100(monkeypatch, cuda, kernel, mapped(memory, arguments))
         # Only workspaces are not contiguous, and a second layout would mean a second compile.
         kernel(*mapped(lambda x: memory(x.contiguous() if torch.is_tensor(x) else x), arguments))
 
@@ -77,6 +83,19 @@ def stand_in_for_the_gpu(monkeypatch, cuda):
     return DEVICE
 
 
+def compile_for_an_h100(monkeypatch, cuda, kernel, arguments):
+    # Typing a call of a device function asks the driver which card it is for.
+    card = SimpleNamespace(compute_capability=(9, 0))
+    monkeypatch.setattr("numba.cuda.dispatcher.get_current_device", lambda: card)
+    signature = tuple(map(numba.typeof, arguments))
+    ptx, _ = cuda.cuda.compile_ptx(cuda.for_cuda(kernel).py_func, signature, cc=(9, 0))
+    assert ptx.count(".entry") == 1
+    assert "%ctaid.x" in ptx  # it divides its jobs as on CUDA, not as on the CPU
+    assert ".extern .func" not in ptx  # no allocator, nor anything else left to link
+    COMPILED.add(kernel)
+    print("Compiled", kernel.__name__)
+
+
 class Traffic(TorchDispatchMode):
     """The names of torch's operations on the device, and the sizes of what came back from it."""
 
@@ -95,13 +114,14 @@ class Traffic(TorchDispatchMode):
 
 @pytest.fixture
 def on_both(gpu, monkeypatch):
-    """Calls a function on the CPU, then with even its narrowest work on the device."""
+    """Calls a function on the CPU, then with even its smallest work on the device."""
 
     def call(function, *arguments):
         expected = function(*arguments)
         assert not gpu.launches
         with monkeypatch.context() as patch, devices.use_device("cuda"):
             patch.setattr(devices, "FEWEST_THREADS", 1)
+            patch.setattr(devices, "FEWEST_NUMBERS", 1)
             return function(*arguments), expected
 
     return call

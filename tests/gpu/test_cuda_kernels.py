@@ -63,7 +63,9 @@ def test_rollouts_and_their_sensitivities(gpu, on_both, case):
     assert len(gpu.launches) == 1
 
 
-def test_narrow_work_stays_on_the_cpu(gpu):
+@pytest.mark.parametrize("waived", ["FEWEST_THREADS", "FEWEST_NUMBERS"])
+def test_narrow_or_brief_work_stays_on_the_cpu(gpu, monkeypatch, waived):
+    monkeypatch.setattr(devices, waived, 1)
     with devices.use_device("cuda"):
         windows("map", 1e-4, "all")
     assert not gpu.launches

@@ -19,8 +19,10 @@ pytestmark = pytest.mark.gpu
 
 
 @pytest.fixture(autouse=True)
-def seeded():
+def seeded_and_small(monkeypatch):
+    """Quick tests have less work than is worth a launch."""
     torch.manual_seed(0)
+    monkeypatch.setattr(devices, "FEWEST_NUMBERS", 1)
 
 
 class Forecaster(nn.Module):
@@ -178,10 +180,30 @@ def test_a_network_that_is_on_the_device_already(gpu, tmp_path):
     assert rebel.write_report(result, tmp_path).exists()
 
 
+def test_without_numba_cuda_networks_run_in_torch_and_equations_name_the_extra(
+    gpu, lorenz, monkeypatch
+):
+    monkeypatch.setattr(devices, "find_spec", lambda _: None)
+    network = rebel.load_network("fmri_settling")
+    expected = rebel.simulate(network, steps=9).stacked()
+    torch.testing.assert_close(
+        rebel.simulate(network.to(gpu.device), steps=9).stacked().cpu(), expected
+    )
+    with pytest.raises(rebel.InputError, match=r"\[cuda\]"):
+        lorenz.run(lorenz.start[None].to(gpu.device), 2)
+
+
 def test_networks_side_by_side_give_the_results_that_they_give_alone(gpu):
     def explained(modes):
         with devices.own_stream("cuda"):
-            return rebel.explain("fmri_settling", modes=modes, stability=False, device="cuda")
+            return rebel.explain(
+                "fmri_settling",
+                modes=modes,
+                steps=40,
+                refine=modes == 3,
+                stability=False,
+                device="cuda",
+            )
 
     alone = [explained(modes).to_dict() for modes in (2, 3)]
     with ThreadPoolExecutor(2) as threads:

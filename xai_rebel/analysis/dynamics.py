@@ -92,7 +92,7 @@ class Dynamics:
 
     def stepper(self, count: int) -> tuple[torch.device | None, Callable[[Array], Array]]:
         """The device that suits `(count, state)` points, and one step for points that are there."""
-        system = self._placed(self._fine).for_threads(count * self.size)
+        system = self._placed(self._fine).for_work(count)
         scale, held = torch.from_numpy(self.scale).to(system.start), self._inputs(count, 2)
         inputs, device = None if held is None else held.to(system.start), device_of(system.start)
 

@@ -100,7 +100,6 @@ def _carry(
                 for own in own_share(count):
                     if own > k:
                         removed[own] += _take_out(frame[k], frame[own])
-            meet()
 
 
 @numba.njit(inline="always")

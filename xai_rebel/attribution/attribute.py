@@ -56,7 +56,7 @@ def attribute(
     _check_counts(horizon=horizon, blocks=blocks, samples=samples, background=background)
     is_output = _is_output(explanation.network, target)
     with use_device(device):
-        network = Placement(explanation.network, is_read=is_output).for_threads(np.inf)
+        network = Placement(explanation.network, is_read=is_output).for_work()
         runs = _runs(explanation, inputs)
     system, rng = explanation.system, np.random.default_rng(seed)
     kind = players or ("inputs" if system.input_names else "coordinates")

@@ -77,9 +77,9 @@ class SharingWorkers(Workers):
 
     def _end(self, place: int, pool: ProcessPoolExecutor) -> None:
         with self._lock:
+            pool.shutdown(kill_workers=True)
             if self._shared[place] is pool:
                 self._shared[place] = None
-                pool.shutdown(kill_workers=True)
 
 
 _under_way: dict[Path, Future[Outcome]] = {}

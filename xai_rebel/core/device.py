@@ -4,15 +4,15 @@ from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from contextvars import ContextVar
 from importlib.util import find_spec
+from math import inf
 
 import torch
 
-from xai_rebel.core.arrays import device_of
 from xai_rebel.core.errors import InputError
 
-# One GPU thread is far slower than a core, so narrower work stays on the CPU. This is an
-# estimate: benchmarks/gpu.py shows where the two break even.
-FEWEST_THREADS = 256
+# One GPU thread is far slower than a core, and in the millisecond that Numba takes to prepare a
+# launch, a core works out some 300,000 numbers. benchmarks/gpu.py shows where the two break even.
+FEWEST_THREADS, FEWEST_NUMBERS = 256, 300_000
 # Results, temporaries and other users of the card need the rest.
 MEMORY_SHARE = 0.25
 # Asking the driver for its free memory takes longer than work on this many numbers.
@@ -36,14 +36,22 @@ def check_device(device: str | torch.device) -> torch.device:
     number, count = int(index or torch.cuda.current_device()), torch.cuda.device_count()
     if number >= count:
         raise InputError(f"There is no device {device}: choose cuda:0 to cuda:{count - 1}.")
-    if find_spec("numba_cuda") is None:
-        raise InputError('The CUDA kernels need numba-cuda: run pip install ".[cuda]".')
+    check_cuda_kernels()
     return torch.device("cuda", number)
+
+
+def has_cuda_kernels() -> bool:
+    return find_spec("numba_cuda") is not None
+
+
+def check_cuda_kernels() -> None:
+    if not has_cuda_kernels():
+        raise InputError('The CUDA kernels need numba-cuda: run pip install ".[cuda]".')
 
 
 @contextmanager
 def use_device(device: str | torch.device | None) -> Iterator[None]:
-    """Inside the block, wide work goes to the device. None keeps the choice already made."""
+    """Inside the block, large work goes to the device. None keeps the choice already made."""
     checked = _chosen.get() if device is None else check_device(device)
     token = _chosen.set(checked if checked and checked.type != "cpu" else None)
     try:
@@ -61,12 +69,9 @@ def own_stream(device: str | torch.device) -> AbstractContextManager[None]:
     return cuda.own_stream(checked)
 
 
-def device_for(threads: float, data: object = None) -> torch.device | None:
-    """The GPU for work that can keep so many threads busy, or None for the CPU.
-
-    If its `data` are on a GPU already, the work is done there.
-    """
-    return device_of(data) or (_chosen.get() if threads >= FEWEST_THREADS else None)
+def device_for(threads: float = inf, numbers: float = inf) -> torch.device | None:
+    """The chosen GPU if the work can keep enough threads busy on enough numbers, or else None."""
+    return _chosen.get() if threads >= FEWEST_THREADS and numbers >= FEWEST_NUMBERS else None
 
 
 def fitting(device: torch.device, count: int, numbers_each: int) -> int:

@@ -49,7 +49,7 @@ def sinkhorn(truth: np.ndarray, clouds: Iterable[np.ndarray], points: int = 192)
         return distances
     centred = pairs[usable] - pairs[usable].mean(1, keepdims=True)
     scaled = torch.from_numpy(centred / np.sqrt(variances[usable])[:, None, None]).float()
-    scaled = scaled.to(device_for(len(scaled) * points**2))
+    scaled = scaled.to(device_for())
     # GeomLoss's blur is an absolute length, its cost is half the squared distance, and its default
     # annealing is too quick to converge. Left to find the diameter, it would take the whole
     # batch's. It also switches autograd on when it is done.

@@ -8,6 +8,7 @@ import torch
 from torch import Tensor
 
 from xai_rebel.core.arrays import sent_to
+from xai_rebel.core.device import check_cuda_kernels
 from xai_rebel.core.teams import Workspace
 
 
@@ -21,7 +22,8 @@ def launch(
     if device is None:
         kernel(*mapped(_for_the_cpu, arguments))
     elif jobs:
-        from xai_rebel.core import cuda  # numba-cuda is an extra
+        check_cuda_kernels()
+        from xai_rebel.core import cuda
 
         cuda.launch(kernel, device, jobs, threads, arguments)
 

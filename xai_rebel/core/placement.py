@@ -4,6 +4,7 @@ import copy
 import warnings
 from collections.abc import Collection
 from functools import cached_property
+from math import inf
 from typing import TypeVar
 
 import torch
@@ -19,7 +20,7 @@ Module = TypeVar("Module", bound=nn.Module)
 
 
 class Placement:
-    """A system, and a copy of it on the GPU that is made when work first is wide enough.
+    """A system, and a copy of it on the GPU that is made when work first is large enough.
 
     A system whose step fails there stays on the CPU, as does one whose output does if it `is_read`.
     """
@@ -27,12 +28,16 @@ class Placement:
     def __init__(self, system: System, is_read: bool = False) -> None:
         self.system, self._is_read = system, is_read
 
-    def for_threads(self, threads: float) -> System:
-        return self._on_device if self.system.start.is_cpu and device_for(threads) else self.system
+    def for_work(self, states: float = inf, steps: float = inf) -> System:
+        """The copy that suits so many steps from so many states."""
+        size = len(self.system.names)
+        # A step takes a row of products for each variable, which a core does 16 at a time.
+        device = device_for(states * size, states * steps * size * (1 + size / 16))
+        return self._on_device if device and self.system.start.is_cpu else self.system
 
     def run(self, starts: Tensor, steps: int, inputs: Tensor | None = None) -> Tensor:
         """`System.run` from and to the host, in as many trials at a time as the device holds."""
-        system = self.for_threads(starts.numel())
+        system = self.for_work(len(starts), steps)
         if system.start.is_cpu:
             return system.run(starts, steps, inputs)
         states = starts.new_empty(len(starts), steps, starts.shape[1])
@@ -44,14 +49,14 @@ class Placement:
 
     def jacobian(self, states: Tensor, inputs: Tensor | None = None) -> Tensor:
         """`System.jacobian` for states on the host. The result stays where it was made."""
-        system = self.for_threads(states.numel())
+        system = self.for_work(*states.shape)
         drive = None if inputs is None else inputs.to(system.start)
         return system.jacobian(states.to(system.start), drive).detach()
 
     @cached_property
     def _on_device(self) -> System:
         try:
-            moved = private_copy(self.system).to(device_for(torch.inf))
+            moved = private_copy(self.system).to(device_for())
             states = moved.start.expand(2, -1)
             moved.field(states, states.new_zeros(2, len(moved.input_names)))
             if self._is_read:

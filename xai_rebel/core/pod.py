@@ -6,6 +6,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from xai_rebel.core.arrays import device_of
 from xai_rebel.core.device import device_for
 from xai_rebel.core.errors import InputError
 
@@ -50,7 +51,7 @@ def pod(
         raise InputError(f"Cannot take {modes} modes: ask for 1 to {states.shape[1]}.")
     shares = states.new_ones(len(states)) if weights is None else weights.to(states)
     mean = shares @ states / shares.sum()
-    device = device_for(states.numel(), states)
+    device = device_of(states) or device_for()
     covariance = states.new_zeros(len(mean), len(mean), device=device)
     for rows, row_shares in zip(states.split(8192), shares.split(8192), strict=True):
         centred = (rows.to(device) - mean.to(device)) * row_shares.to(device).sqrt()[:, None]

@@ -101,13 +101,15 @@ def roll_out(
     parameters = parameters[None] if parameters.ndim == 1 else parameters
     size, shapes = starts.shape[1], parameters.shape[1] - len(program.entries)
     width = {"none": 1, "start": 1 + size, "all": 1 + size + parameters.shape[1]}[derivatives]
-    device = device_for(len(starts) * max(width - 1, 1), starts)
+    length = int(spans[-1, 1] + spans[-1, 2])
+    numbers = length * (size * width + len(program.entries))
+    device = device_of(starts) or device_for(len(starts) * max(width - 1, 1), numbers)
     # A core shares one Jacobian among a run's columns, whereas a GPU has a thread for each.
     pieces = max(width - 1, 1) if device else 1
     directions, carried = (1, 2) if pieces > 1 else ((size + shapes) * (width > 1), width)
     scratch = scratch_for(program, size, directions, len(scheme.tableau), carried)
     home = device_of(starts) if fetch else device
-    out = zeros(home, int(spans[-1, 1] + spans[-1, 2]), size * width)
+    out = zeros(home, length, size * width)
     times, inputs = sent_to(device, times), sent_to(device, inputs)
 
     def run(runs: slice) -> None:
@@ -123,8 +125,7 @@ def roll_out(
             torch.from_numpy(rows).copy_(written)
 
     if device is None:
-        is_large = out.size + len(out) * len(program.entries) > WORTH_THREADS
-        threads = torch.get_num_threads() if is_large else 1
+        threads = torch.get_num_threads() if numbers > WORTH_THREADS else 1
         in_threads(run, slices(len(starts), -(-len(starts) // threads)))
     else:
         copied = 0 if home else int(spans[:, 1].max()) * size * width

@@ -32,13 +32,10 @@ class WeakForm:
     def __init__(self, samples: Samples, curve: np.ndarray, width: int) -> None:
         self.scale = samples.scale
         parts = [_intervals(samples, curve, trial) for trial in samples.trials]
-        *points, steps, changes = map(np.concatenate, zip(*parts, strict=True))
-        windows, self._device = _windows(samples, width), device_for(steps.size)
+        *self._points, self._steps, changes = map(np.concatenate, zip(*parts, strict=True))
+        windows = _windows(samples, width)
         self.targets = windows @ changes
-        self._points = [sent_to(self._device, part) for part in points]
-        self._steps = sent_to(self._device, steps)
-        compressed = windows.indptr.astype(int), windows.indices.astype(int), windows.data
-        self._windows = [sent_to(self._device, part) for part in compressed]
+        self._windows = windows.indptr.astype(int), windows.indices.astype(int), windows.data
 
     def design(self, library: Library, parameters: np.ndarray, terms: np.ndarray) -> Array:
         """`(row, term)` for the masked terms; a term that is undefined somewhere is all zero."""
@@ -46,12 +43,16 @@ class WeakForm:
         support[0] = terms
         columns = library.columns(support)
         shapes = parameters[columns[terms.sum() :]]
-        values = rollout.evaluate_terms(library.program(columns), shapes, *self._points)
-        xp, out = namespace(values), zeros(self._device, len(self.targets), values.shape[1])
+        program = library.program(columns)
+        device = device_for(self._steps.size, self._steps.size * len(program.code))
+        values = rollout.evaluate_terms(
+            program, shapes, *(sent_to(device, x) for x in self._points)
+        )
+        xp, out = namespace(values), zeros(device, len(self.targets), values.shape[1])
         values[:, ~xp.isfinite(values.sum(0))] = 0.0
         values = values.reshape(*self._steps.shape, values.shape[1])
-        integrals = xp.einsum("kn,knt->kt", self._steps, values)
-        launch(_sum_windows, self._device, *out.shape, *self._windows, integrals, out)
+        integrals = xp.einsum("kn,knt->kt", sent_to(device, self._steps), values)
+        launch(_sum_windows, device, *out.shape, *self._windows, integrals, out)
         return out
 
     def tuned_shapes(self, offer: Offer) -> np.ndarray:

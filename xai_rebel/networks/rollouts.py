@@ -9,6 +9,7 @@ import torch
 from torch import Tensor
 
 from xai_rebel.core.arrays import device_of, sent_to, zeros
+from xai_rebel.core.device import has_cuda_kernels
 from xai_rebel.core.kernels import kernel
 from xai_rebel.core.launch import launch, mapped
 from xai_rebel.core.rollout import WORTH_THREADS, in_threads, slices
@@ -23,7 +24,7 @@ TRIALS_AT_ONCE_ON_A_GPU = 128
 
 def suits_kernel(starts: Tensor, weight_count: int) -> bool:
     turns = len(starts) if starts.is_cpu else math.ceil(len(starts) / TRIALS_AT_ONCE_ON_A_GPU)
-    return turns * weight_count < WORTH_TORCH
+    return turns * weight_count < WORTH_TORCH and (starts.is_cpu or has_cuda_kernels())
 
 
 def run_compiled(
