@@ -37,6 +37,12 @@ def zeros(device: torch.device | None, *shape: int) -> Array:
     return torch.zeros(shape, dtype=torch.float64, device=device)
 
 
+def empty(device: torch.device | None, *shape: int) -> Array:
+    if device is None:
+        return np.empty(shape)
+    return torch.empty(shape, dtype=torch.float64, device=device)
+
+
 def triangle_of(matrix: Array) -> np.ndarray:
     """R of the QR factorisation, on the host: few rows with the same inner products of columns."""
     if isinstance(matrix, Tensor):

@@ -15,7 +15,7 @@ from numba.extending import is_jitted
 from torch import Tensor
 
 from xai_rebel.core import teams
-from xai_rebel.core.arrays import sent_to
+from xai_rebel.core.arrays import empty, sent_to
 from xai_rebel.core.device import fitting
 from xai_rebel.core.launch import mapped
 from xai_rebel.core.teams import Workspace
@@ -73,10 +73,9 @@ def launch(kernel: Any, device: torch.device, jobs: int, threads: int, arguments
         if not isinstance(value, Workspace):
             return sent_to(device, value) if isinstance(value, np.ndarray | Tensor) else value
         if size > 1:
-            return torch.empty(blocks, *value.shape, dtype=torch.float64, device=device)
+            return empty(device, blocks, *value.shape)
         # With the team as the last axis in memory, neighbouring threads touch neighbouring numbers.
-        space = torch.empty(*value.shape, blocks * per_block, dtype=torch.float64, device=device)
-        return space.movedim(-1, 0)
+        return empty(device, *value.shape, blocks * per_block).movedim(-1, 0)
 
     _start(kernel, device, blocks, (size, per_block), mapped(placed, arguments))
 

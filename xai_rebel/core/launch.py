@@ -30,12 +30,14 @@ def launch(
 
 def mapped(convert: Callable[[Any], Any], value: Any) -> Any:
     """Converts a value, or the members of nested tuples."""
-    if isinstance(value, Workspace) or not isinstance(value, tuple):
+    if not isinstance(value, tuple) or isinstance(value, Workspace):
         return convert(value)
     return getattr(value, "_make", tuple)([mapped(convert, member) for member in value])
 
 
 def _for_the_cpu(value: Any) -> Any:
+    if isinstance(value, np.ndarray):
+        return np.ascontiguousarray(value)
     if isinstance(value, Workspace):
         return np.empty((1, *value.shape))
-    return sent_to(None, value) if isinstance(value, np.ndarray | Tensor) else value
+    return sent_to(None, value) if isinstance(value, Tensor) else value

@@ -80,9 +80,10 @@ class Library:
         # (term, shape): whether the term contains the constant
         self.uses_shape = self._needs[:, len(names) : len(names) + len(self.shapes)]
         self.is_timed = self._needs[:, self._slot_of[TIME]]
+        self._latest: tuple[bytes, Program] | None = None
 
     def __deepcopy__(self, memo: dict[int, Any]) -> "Library":
-        """It never changes, and SymPy's terms are slow to copy."""
+        """Its terms never change, and SymPy's are slow to copy."""
         return self
 
     def blank(self) -> np.ndarray:
@@ -100,6 +101,12 @@ class Library:
 
     def program(self, columns: np.ndarray) -> Program:
         """Only the instructions that these columns need; it takes `parameters[columns]`."""
+        key, latest = columns.tobytes(), self._latest
+        if latest is None or latest[0] != key:  # a fit asks for the same many times in a row
+            latest = self._latest = key, self._pruned(columns)
+        return latest[1]
+
+    def _pruned(self, columns: np.ndarray) -> Program:
         equations, terms = np.divmod(columns[columns < self.weight_count], max(len(self.terms), 1))
         kept = np.logical_or.reduce(self._needs[terms])
         kept[: len(self.names)] = True

@@ -8,7 +8,7 @@ import numpy as np
 import torch
 
 from xai_rebel.core import kernels
-from xai_rebel.core.arrays import Array, device_of, sent_to, zeros
+from xai_rebel.core.arrays import Array, device_of, empty, sent_to
 from xai_rebel.core.device import device_for, fitting
 from xai_rebel.core.kernels import Limits, Program, Scheme, Scratch
 from xai_rebel.core.launch import launch
@@ -23,7 +23,7 @@ WORTH_THREADS = 200_000
 
 
 def _scheme(rows: list[list[float]], embedded: list[float], order: int) -> Scheme:
-    tableau = np.zeros((len(rows) + 1, len(rows) + 1))
+    tableau = np.empty((len(rows) + 1, len(rows) + 1))
     for stage, row in enumerate(rows, 1):
         tableau[stage, :stage] = row
     return Scheme(tableau, tableau[-1] - embedded if embedded else np.empty(0), float(order))
@@ -109,13 +109,13 @@ def roll_out(
     directions, carried = (1, 2) if pieces > 1 else ((size + shapes) * (width > 1), width)
     scratch = scratch_for(program, size, directions, len(scheme.tableau), carried)
     home = device_of(starts) if fetch else device
-    out = zeros(home, length, size * width)
+    out = empty(home, length, size * width)
     times, inputs = sent_to(device, times), sent_to(device, inputs)
 
     def run(runs: slice) -> None:
         own = spans[runs] - [0, 0, spans[runs.start, 2]]
         rows = out[spans[runs.start, 2] :][: own[-1, 1] + own[-1, 2]]
-        written = rows if device == home else zeros(device, *rows.shape)
+        written = rows if device == home else empty(device, *rows.shape)
         batch = parameters[runs] if len(parameters) > 1 else parameters, starts[runs], own
         problem = program, *batch, times, inputs, scheme, limits
         launch(
@@ -143,6 +143,6 @@ def evaluate_terms(
 ) -> Array:
     """The program's terms as `(sample, entry)`, where `states` is."""
     device, scratch = device_of(states), scratch_for(program, states.shape[1], 0)
-    out, samples = zeros(device, len(states), len(program.entries)), (states, times, inputs)
+    out, samples = empty(device, len(states), len(program.entries)), (states, times, inputs)
     launch(kernels.evaluate_terms, device, len(states), 1, program, shapes, *samples, scratch, out)
     return out

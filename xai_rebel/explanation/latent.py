@@ -7,7 +7,7 @@ x = (y − c + w G) T⁻¹ and is read out as y ≈ x T + c. The stacked rows of
 
 import math
 from dataclasses import dataclass
-from functools import partial
+from functools import lru_cache, partial
 
 import numpy as np
 import torch
@@ -48,7 +48,7 @@ class Subspace:
     def encode(self, frame: np.ndarray, projected: np.ndarray) -> np.ndarray:
         rank = self.rank
         kept = projected[..., :rank] - frame[rank] + projected[..., rank:] @ frame[rank + 1 :]
-        return kept @ np.linalg.pinv(frame[:rank])
+        return kept @ _inverse_readout(frame)
 
     def basis(self, nuisance: np.ndarray) -> Basis:
         rank, modes, frame = self.rank, self.modes, torch.from_numpy(nuisance).view(-1, self.rank)
@@ -58,6 +58,16 @@ class Subspace:
             frame[:rank] @ modes.decoder[:rank],
         )
         return Basis(mean, encoder @ frame[:rank].pinverse(), decoder, modes.energies)
+
+
+def _inverse_readout(frame: np.ndarray) -> np.ndarray:
+    return _inverse(frame[: frame.shape[1]].tobytes(), frame.shape[1])
+
+
+@lru_cache(16)
+def _inverse(square: bytes, rank: int) -> np.ndarray:
+    """Remembered, since every run of one linearisation starts with it."""
+    return np.linalg.pinv(np.frombuffer(square).reshape(rank, rank))
 
 
 class Course:
@@ -224,7 +234,7 @@ class Latent:
         own, by_start = np.r_[0, 1 + rank : len(products)], slice(1, 1 + rank)
         gram[: len(own), : len(own)] += products[np.ix_(own, own)]
         # Frame entry (a, b) moves coordinate i of run j's start by levers[j, a] * inverse[b, i].
-        starts, inverse = self.subspace.encode(frame, group.starts), np.linalg.pinv(frame[:rank])
+        starts, inverse = self.subspace.encode(frame, group.starts), _inverse_readout(frame)
         levers = np.hstack([-starts, -np.ones((count, 1)), group.starts[:, rank:]])
         moved, entries = inverse @ through_start, levers.shape[1] * rank
         side, inner = gram[len(own) :, : len(own)], gram[len(own) :, len(own) :]

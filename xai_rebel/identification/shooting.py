@@ -11,7 +11,7 @@ import numpy as np
 from scipy.linalg.lapack import dpbsv
 
 from xai_rebel.core import rollout
-from xai_rebel.core.arrays import Array, device_of, on_host, sent_to, triangle_of, zeros
+from xai_rebel.core.arrays import Array, device_of, empty, on_host, sent_to, triangle_of, zeros
 from xai_rebel.core.kernels import kernel
 from xai_rebel.core.launch import launch
 from xai_rebel.core.library import Library
@@ -64,7 +64,6 @@ class Shooting:
         )
         tight = stiffness * (window or 1) ** 0.5
         self._weights[self._joints] = tight * self.precision[self._source[self._joints]]
-        self._programs: dict[bytes, rollout.Program] = {}
 
     def _run(
         self,
@@ -75,11 +74,9 @@ class Shooting:
         derivatives: rollout.Derivatives,
     ) -> Array:
         """Sensitivities to the parameters stay on the device that made them."""
-        if (key := columns.tobytes()) not in self._programs:
-            self._programs = {key: self.library.program(columns)}
         tolerance = min(max(0.003 * expected**0.5, 1e-10), self.coarsest)
         return rollout.roll_out(
-            self._programs[key],
+            self.library.program(columns),
             parameters[columns],
             nodes.reshape(len(self.firsts), -1),
             self._spans,
@@ -105,7 +102,7 @@ class Shooting:
         beliefs = np.zeros((len(own) + 1, width))
         beliefs[:-1, 0] = -(prior * parameters[columns])[own]
         beliefs[np.arange(len(own)), 1 + own] = prior[own]
-        table = zeros(device, len(runs) * size + len(beliefs), width)
+        table = empty(device, len(runs) * size + len(beliefs), width)
         table[-len(beliefs) :] = sent_to(device, beliefs)
         band, right = zeros(device, len(nuisance), 2 * size), zeros(device, len(nuisance), width)
         shared = runs, *(sent_to(device, x) for x in (self._weights, self._spans, self._joined))
