@@ -143,3 +143,11 @@ def test_batched_weights_must_match_the_starts():
     system = Equations(Expansion(Library(["x"], [], [x]), weights), "map", 1.0, [1.0])
     with pytest.raises(InputError, match="one start for each"):
         simulate(system, [[1.0]] * 3, 2)
+
+
+@pytest.mark.parametrize("scheme", [rollout.BOGACKI_SHAMPINE, rollout.DORMAND_PRINCE])
+def test_the_tableaux_are_explicit_and_meet_the_quadrature_conditions(scheme):
+    nodes, powers = scheme.tableau.sum(1), np.arange(int(scheme.order))
+    assert not np.triu(scheme.tableau).any()
+    np.testing.assert_allclose(nodes ** powers[:, None] @ scheme.tableau[-1], 1 / (powers + 1))
+    np.testing.assert_allclose(nodes ** powers[:-1, None] @ scheme.error, 0, atol=1e-14)

@@ -23,7 +23,7 @@ WORTH_THREADS = 200_000
 
 
 def _scheme(rows: list[list[float]], embedded: list[float], order: int) -> Scheme:
-    tableau = np.empty((len(rows) + 1, len(rows) + 1))
+    tableau = np.zeros((len(rows) + 1, len(rows) + 1))
     for stage, row in enumerate(rows, 1):
         tableau[stage, :stage] = row
     return Scheme(tableau, tableau[-1] - embedded if embedded else np.empty(0), float(order))
