@@ -11,6 +11,9 @@ from xai_rebel.core.errors import InputError
 
 def perform(file, folder, reports, **settings):
     script = json.loads(file.read_text())
+    if "spoil" in script or "SPOILT" in os.environ:
+        os.environ["SPOILT"] = "1"
+        raise RuntimeError("An illegal memory access was encountered")
     if "bad" in script:
         raise InputError(script["bad"])
     if "die" in script and not Path(script["die"]).exists():

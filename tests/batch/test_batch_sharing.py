@@ -37,6 +37,11 @@ def test_a_neighbour_that_fails_or_dies_or_hangs_costs_the_others_nothing(script
         assert bool(reason) == bool(cause)
 
 
+def test_an_error_that_spoils_its_process_does_not_spread(scripted, out):
+    folder = scripted(a={}, b={"spoil": True}, **{name: {} for name in "cdefgh"})
+    assert list(explain_all(folder, out).failed["file"]) == ["b.json"]
+
+
 def test_real_networks_get_the_results_that_they_get_alone(out, tmp_path, monkeypatch):
     folder = tmp_path / "in"
     folder.mkdir()

@@ -59,7 +59,12 @@ def _on_host(value):
 
 
 def _factory(function):
-    return lambda *args, **kwargs: Remote(function(*args, **tree_map(_on_host, kwargs)))
+    def make(*args, **kwargs):
+        memory = function(*args, **tree_map(_on_host, kwargs))
+        # So that reading what was never written shows.
+        return Remote(memory.fill_(torch.nan) if memory.is_floating_point() else memory)
+
+    return make
 
 
 library = torch.library.Library("aten", "IMPL")

@@ -7,8 +7,6 @@ import torch
 from torch import nn
 
 from xai_rebel import Equations, simulate
-from xai_rebel.analysis.dynamics import Dynamics
-from xai_rebel.analysis.spectrum import spectrum
 from xai_rebel.attribution.game import Game
 from xai_rebel.attribution.map_game import MapGame
 from xai_rebel.attribution.players import InputPlayers, StatePlayers, Windows
@@ -85,7 +83,7 @@ def test_chunks_fit_the_memory_and_do_not_change_the_result(
 def test_candidates_run_in_place_and_a_diverging_one_spares_the_others(gpu):
     rates = torch.linspace(-1, 1, 70, dtype=torch.float64).index_fill(0, torch.tensor(3), 1e4)
     expansion = Expansion(Library(["x"], [], [x]), rates[:, None, None])
-    system = Equations(expansion, "map", 1.0, [1.0]).to(gpu.device)
+    system = Equations(expansion.to(gpu.device), "map", 1.0, [1.0])
     starts = torch.ones(70, 1, dtype=torch.float64, device=gpu.device)
     states = system.run(starts, 5)
     exact = (1 + rates[:, None]) ** torch.arange(5)
@@ -126,7 +124,7 @@ def test_runs_of_networks(gpu, on_both, name):
     torch.manual_seed(0)
     network = NETWORKS[name]()
     starts, inputs = normal(3, len(network.names)), normal(3, 4, 2)
-    inputs[0, :2, 0] = torch.tensor([1e15, -1e15]) if name == "RNN" else torch.nan
+    inputs[0, 1, 0] = torch.nan
     found, expected = on_both(lambda: Placement(network).run(starts, 4, inputs))
     torch.testing.assert_close(found, expected, equal_nan=True)
     assert found[:, -1].isnan().all(1).tolist() == [True, False, False]
@@ -168,19 +166,6 @@ def test_multiple_shooting(gpu, on_both):
     np.testing.assert_allclose(found, expected, atol=1e-10)
     assert np.isnan(found[1]).nonzero()[0].tolist() == [3]  # only the undefined term
     assert gpu.kernels() == {"roll_out_jobs", "_accumulate", "_project"}
-
-
-@pytest.mark.parametrize("rank", [5, 2])
-def test_lyapunov_spectrum(gpu, on_both, rank):
-    network = PLRNN(normal(5, rank) @ normal(rank, 5, seed=1), torch.zeros(5, 5), normal(5))
-
-    def exponents():
-        return spectrum(Dynamics(network), normal(22, 5).numpy(), np.random.default_rng(0), 5)[0]
-
-    found, expected = on_both(exponents)
-    np.testing.assert_allclose(found[:rank], expected[:rank], atol=1e-9)
-    assert (found[rank:] < -25).all()
-    assert gpu.kernels() == {"_carry"}
 
 
 @pytest.mark.parametrize(

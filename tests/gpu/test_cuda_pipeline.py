@@ -8,7 +8,7 @@ import torch
 from torch import nn
 
 import xai_rebel as rebel
-from xai_rebel.analysis.dynamics import Dynamics
+from xai_rebel.analysis.dynamics import LARGE, Dynamics
 from xai_rebel.analysis.spectrum import spectrum
 from xai_rebel.core import device as devices
 from xai_rebel.core.distances import sinkhorn
@@ -90,7 +90,7 @@ def test_spectra_of_small_and_large_networks(gpu, size):
     with devices.use_device("cuda"), gpu.traffic() as traffic:
         found, _ = spectrum(Dynamics(network), np.ones((1100, size)), np.random.default_rng(0), 16)
     np.testing.assert_allclose(found, exact[:16], atol=2e-3)
-    assert traffic.downloads == [11 * 16]
+    assert traffic.downloads == ([11 * 16] if size > LARGE else [100 * size**2] * 11)
 
 
 @pytest.mark.parametrize("name", ["fmri_oscillating", "lorenz"])
@@ -120,13 +120,14 @@ def test_recording_in_chunks_of_a_model_that_is_on_the_device(
     gpu, monkeypatch, activation, closed_loop
 ):
     model, inputs = Forecaster(activation), torch.randn(40, 10, 2)
+    model.rnn.weight_hh_l0.data *= 2  # enough for TF32's rounding to be refused
     expected = rebel.record(model, inputs, closed_loop=closed_loop).stacked()
     monkeypatch.setattr(devices, "SURELY_FITS", 0)
     monkeypatch.setattr(devices, "_free_bytes", lambda _: 8 * 2000 / devices.MEMORY_SHARE)
     model, inputs = model.to(gpu.device), inputs.to(gpu.device)
     with gpu.traffic() as traffic:
         found = rebel.record(model, inputs, closed_loop=closed_loop, device="cuda").stacked()
-    torch.testing.assert_close(found, expected, atol=1e-2, rtol=0)  # cuDNN may round to TF32
+    torch.testing.assert_close(found, expected, atol=1e-4, rtol=0)
     assert 1000 < traffic.downloads[-2] <= 2000
     assert model.head[0].weight.device == gpu.device
 
@@ -140,6 +141,36 @@ def test_a_step_that_cannot_move_runs_on_the_cpu_and_says_so(gpu):
 
     with pytest.warns(UserWarning, match="runs on the CPU"):
         torch.testing.assert_close(record("cuda"), record("cpu"))
+
+
+def test_a_step_that_is_bound_to_the_device_runs_there(gpu):
+    def report(weights):
+        start = weights.new_ones(3)
+        return rebel.stability(
+            rebel.as_network(lambda z: (z @ weights).tanh(), start=start), starts=4
+        )
+
+    weights = 0.2 * torch.randn(3, 3).double()
+    np.testing.assert_allclose(report(weights.to(gpu.device)).lyapunov, report(weights).lyapunov)
+
+
+def test_a_step_through_torchs_own_layer_has_a_jacobian_and_leaves_the_settings_alone(gpu):
+    class Step(nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.rnn = nn.RNN(3, 3)
+
+        def forward(self, z):
+            seen.append((z.is_cpu, torch.backends.cudnn.enabled))
+            return self.rnn(0 * z[None], z[None])[1][0]
+
+    seen, states = [], torch.randn(5, 3).double()
+    network = rebel.as_network(Step(), start=torch.ones(3))
+    expected = network.jacobian(states)
+    found = network.to(gpu.device).jacobian(states.to(gpu.device))
+    torch.testing.assert_close(found.cpu(), expected)
+    assert set(seen) == {(True, True), (False, False)}
+    assert torch.backends.cudnn.enabled
 
 
 @pytest.fixture(scope="module", params=[("map", nn.Identity()), ("flow", nn.Tanh())])

@@ -118,11 +118,11 @@ class Dynamics:
 
     def field_jacobian(self, points: np.ndarray) -> np.ndarray:
         if self._increments is not None:
-            return on_host(self._jacobian_of(self._increments, points)) - np.eye(self.size)
+            return self._jacobian_of(self._increments, points) - np.eye(self.size)
         inputs = self._inputs(len(points))
         axes = (0, None if inputs is None else 0)
         derivative = torch.vmap(torch.func.jacrev(self._field_per_step), axes)
-        return on_host(self._rescaled(derivative(self._states(points), inputs)))
+        return self._rescaled(derivative(self._states(points), inputs))
 
     def quick_field_jacobian(self, points: np.ndarray, fields: np.ndarray) -> np.ndarray:
         """Good to about 1e-7: where only autograd is on offer, finite differences are faster."""
@@ -134,8 +134,7 @@ class Dynamics:
         changes = self.field(shifted).reshape(len(points), self.size, -1) - fields[:, None]
         return (changes / gaps).transpose(0, 2, 1)
 
-    def step_jacobian(self, points: np.ndarray) -> Array:
-        """On the device that made it."""
+    def step_jacobian(self, points: np.ndarray) -> np.ndarray:
         return self._jacobian_of(self.system, points)
 
     def transport(self, point: np.ndarray, steps: float) -> tuple[np.ndarray, np.ndarray]:
@@ -146,15 +145,13 @@ class Dynamics:
         identity = np.eye(self.size)
         if not self.is_flow:
             path = self.run(point[None], int(steps) + 1)[0]
-            factors = on_host(self.step_jacobian(np.nan_to_num(path[:-1])))
+            factors = self.step_jacobian(np.nan_to_num(path[:-1]))
             return path, reduce(lambda product, factor: factor @ product, factors, identity)
         times = np.linspace(0, steps, FLOW_SAMPLES + 1)
         if isinstance(self._fine, Equations):
             start, inputs = self._states(point[None]), self._inputs(1, len(times))
             out = self._fine.roll_out(start, len(times), inputs, times * self.system.dt, "start")
-            return out[0, ..., 0].cpu().numpy() / self.scale, on_host(
-                self._rescaled(out[0, -1, :, 1:])
-            )
+            return out[0, ..., 0].cpu().numpy() / self.scale, self._rescaled(out[0, -1, :, 1:])
 
         def variational(_: float, flat: np.ndarray) -> np.ndarray:
             rows = flat.reshape(-1, self.size)
@@ -198,13 +195,12 @@ class Dynamics:
     def _field_per_step(self, states: Tensor, inputs: Tensor | None) -> Tensor:
         return self.system.field(states, inputs) * (self.system.dt if self.is_flow else 1.0)
 
-    def _jacobian_of(self, system: System, points: np.ndarray) -> Array:
+    def _jacobian_of(self, system: System, points: np.ndarray) -> np.ndarray:
         at = self._states(points), self._inputs(len(points))
         return self._rescaled(self._placed(system).jacobian(*at))
 
-    def _rescaled(self, jacobians: Tensor) -> Array:
-        device = device_of(jacobians)
-        return sent_to(device, jacobians) * sent_to(device, self.scale / self.scale[:, None])
+    def _rescaled(self, jacobians: Tensor) -> np.ndarray:
+        return on_host(jacobians) * (self.scale / self.scale[:, None])
 
     def _states(self, points: np.ndarray) -> Tensor:
         return torch.from_numpy(points * self.scale).to(self.system.start)

@@ -2,16 +2,12 @@
 
 import math
 
-import numba
 import numpy as np
 
 from xai_rebel.analysis.dynamics import LARGE, Dynamics, length
 from xai_rebel.analysis.lyapunov import BLOCKS, GAP, mean_and_error
 from xai_rebel.core.arrays import Array, namespace, on_host, sent_to, zeros
-from xai_rebel.core.device import device_for
 from xai_rebel.core.kernels import kernel
-from xai_rebel.core.launch import launch
-from xai_rebel.core.teams import Workspace, meet, own_jobs, own_share, team
 
 
 def spectrum(
@@ -35,24 +31,16 @@ def spectrum(
 
 
 def _by_jacobians(
-    dynamics: Dynamics, blocks: list[np.ndarray], frame: Array, spare: np.ndarray
-) -> Array:
-    """`(block, direction)`: the logarithm of the stretch of each of the frame's rows."""
-    device = device_for(frame.size)
-    frame, growth = sent_to(device, frame), zeros(device, len(blocks), len(frame))
-    spaces = Workspace(spare.shape), Workspace((len(frame),))
+    dynamics: Dynamics, blocks: list[np.ndarray], frame: np.ndarray, spare: np.ndarray
+) -> np.ndarray:
+    """`(block, direction)`: the logarithm of the stretch of each of the frame's rows.
+
+    The frame is too small to keep a GPU busy, so only the Jacobians are made there.
+    """
+    growth = np.zeros((len(blocks), len(frame)))
     for block, sums in zip(blocks, growth, strict=True):
-        launch(
-            _carry,
-            device,
-            1,
-            len(frame),
-            dynamics.step_jacobian(block),
-            spare,
-            *spaces,
-            frame,
-            sums,
-        )
+        jacobians = np.ascontiguousarray(dynamics.step_jacobian(block))
+        _carry(jacobians, frame, np.empty(dynamics.size), spare, sums)
     return growth
 
 
@@ -61,9 +49,8 @@ def _by_differences(dynamics: Dynamics, blocks: list[np.ndarray], frame: Array) 
     frame, growth = sent_to(device, frame), zeros(device, len(blocks), len(frame))
     xp = namespace(frame)
     for block, sums in zip(blocks, growth, strict=True):
-        for state, gap in zip(
-            sent_to(device, block), (GAP * (1 + length(block))).tolist(), strict=True
-        ):
+        gaps = (GAP * (1 + length(block))).tolist()
+        for state, gap in zip(sent_to(device, block), gaps, strict=True):
             ends = step(xp.vstack([state, state + gap * frame]))
             directions, stretches = xp.linalg.qr((ends[1:] - ends[0]).T / gap)
             frame = directions.T
@@ -73,67 +60,41 @@ def _by_differences(dynamics: Dynamics, blocks: list[np.ndarray], frame: Array) 
 
 @kernel
 def _carry(
-    jacobians: np.ndarray,
-    spare: np.ndarray,
-    images: np.ndarray,
-    removals: np.ndarray,
-    frame: np.ndarray,
-    sums: np.ndarray,
+    jacobians: np.ndarray, frame: np.ndarray, image: np.ndarray, spare: np.ndarray, sums: np.ndarray
 ) -> None:
-    """One job, with a thread for each row of the frame."""
-    count, size = frame.shape
-    for _ in own_jobs(1):
-        image, removed = images[team()], removals[team()]
-        for t in range(len(jacobians)):
-            for k in own_share(count):
-                for i in range(size):
-                    image[k, i] = _dot(jacobians[t, i], frame[k])
-                for i in range(size):
-                    frame[k, i] = image[k, i]
-                removed[k] = 0.0
-            # Gram-Schmidt: each row, once finished, is taken out of all later ones at once.
-            for k in range(count):
-                for own in own_share(count):
-                    if own == k:
-                        sums[k] += _normalise(frame, k, removed[k], spare[k])
-                meet()
-                for own in own_share(count):
-                    if own > k:
-                        removed[own] += _take_out(frame[k], frame[own])
+    for jacobian in jacobians:
+        for row in frame:
+            for i in range(len(row)):
+                total = 0.0
+                for j in range(len(row)):
+                    total += jacobian[i, j] * row[j]
+                image[i] = total
+            for i in range(len(row)):
+                row[i] = image[i]
+        _orthonormalise(frame, spare, sums)
 
 
-@numba.njit(inline="always")
-def _normalise(frame: np.ndarray, k: int, removed: float, spare: np.ndarray) -> float:
-    """Returns the logarithm of the row's length. What cancellation left is made orthogonal anew."""
-    row, stretch = frame[k], 0.0
-    for attempt in range(4):
-        for earlier in range(k if attempt else 0):
-            removed += _take_out(frame[earlier], row)
-        kept = _dot(row, row)
-        if attempt == 0:
-            stretch = 0.5 * math.log(max(kept, 1e-32))
-        # A singular Jacobian can annihilate a direction, which then has to be replaced.
-        factor = 1 / math.sqrt(kept) if kept > 0.0 else 0.0
-        for i in range(len(row)):
-            row[i] = row[i] * factor if kept > 0.0 else spare[i]
-        if kept > 1e-8 * removed:
-            break
-        removed = 0.0
-    return stretch
-
-
-@numba.njit(inline="always")
-def _take_out(unit: np.ndarray, row: np.ndarray) -> float:
-    """Returns the squared length that the row loses."""
-    overlap = _dot(unit, row)
-    for i in range(len(row)):
-        row[i] -= overlap * unit[i]
-    return overlap * overlap
-
-
-@numba.njit(inline="always")
-def _dot(a: np.ndarray, b: np.ndarray) -> float:
-    total = 0.0
-    for i in range(len(a)):
-        total += a[i] * b[i]
-    return total
+@kernel
+def _orthonormalise(frame: np.ndarray, spare: np.ndarray, sums: np.ndarray) -> None:
+    """Gram-Schmidt on the rows, adding the logarithm of each one's stretch to `sums`."""
+    for k in range(len(frame)):
+        row = frame[k]
+        for attempt in range(4):
+            removed, kept = 0.0, 0.0
+            for earlier in range(k):
+                overlap = 0.0
+                for i in range(len(row)):
+                    overlap += frame[earlier, i] * row[i]
+                for i in range(len(row)):
+                    row[i] -= overlap * frame[earlier, i]
+                removed += overlap * overlap
+            for i in range(len(row)):
+                kept += row[i] * row[i]
+            if attempt == 0:
+                sums[k] += 0.5 * math.log(max(kept, 1e-32))
+            # A singular Jacobian can annihilate a direction, which then has to be replaced.
+            factor = 1 / math.sqrt(kept) if kept > 0.0 else 0.0
+            for i in range(len(row)):
+                row[i] = row[i] * factor if kept > 0.0 else spare[k, i]
+            if kept > 1e-8 * removed:
+                break

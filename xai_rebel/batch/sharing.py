@@ -31,7 +31,7 @@ ENVIRONMENT = {
 class SharingWorkers(Workers):
     """A job that fails in company, for any reason, is run again in a process of its own.
 
-    So a neighbour's crash, hang or hunger for memory never decides its outcome.
+    So a neighbour's crash or hang never decides its outcome.
     """
 
     def __init__(self, processes: int) -> None:
@@ -66,7 +66,10 @@ class SharingWorkers(Workers):
                 pool.submit(_begin, task, file, folder, settings).result()
                 deadline = time.monotonic() + limit
                 while (left := deadline - time.monotonic()) > 0:
-                    if outcome := pool.submit(_collect, file).result(left):
+                    outcome = pool.submit(_collect, file).result(left)
+                    if outcome and outcome.spoils_process:
+                        break
+                    if outcome:
                         return outcome
                     time.sleep(POLL_SECONDS)
             self._end(place, pool)

@@ -7,7 +7,7 @@ import pkgutil
 import signal
 import time
 from collections.abc import Callable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from importlib.metadata import version
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -44,6 +44,8 @@ class Outcome:
     row: dict[str, Any]
     files: dict[str, bytes] = field(default_factory=dict, repr=False)
     seconds: float = 0.0
+    # After some CUDA errors, all further work in that process fails.
+    spoils_process: bool = False
 
 
 def failure(reason: str) -> Outcome:
@@ -87,7 +89,10 @@ class Workers:
         finally:
             with self._lock:
                 self._busy.remove(pool)
-        self._idle.append(pool)
+        if outcome.spoils_process:
+            pool.shutdown(kill_workers=True)
+        else:
+            self._idle.append(pool)
         return outcome
 
 
@@ -154,7 +159,8 @@ def outcome_of(
     began = time.perf_counter()
     try:
         row = {"status": "ok", **work(file, folder, **settings)}
+    except InputError as error:
+        return failure(str(error))
     except Exception as error:
-        kind = "" if isinstance(error, InputError) else f"{type(error).__name__}: "
-        return failure(f"{kind}{error}")
+        return replace(failure(f"{type(error).__name__}: {error}"), spoils_process=True)
     return Outcome(row, seconds=time.perf_counter() - began)

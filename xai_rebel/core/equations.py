@@ -36,7 +36,7 @@ class Equations(System):
         self.expansion, self.kind, self.dt = expansion, kind, dt
         self.names, self.input_names = expansion.library.names, expansion.library.input_names
         for name, value in (("start", start), ("scale", scale)):
-            values = torch.as_tensor(value, dtype=torch.float64)
+            values = torch.as_tensor(value, dtype=torch.float64, device=expansion.weights.device)
             self.register_buffer(name, values.expand(len(self.names)).clone())
 
     @classmethod

@@ -48,7 +48,7 @@ class Placement:
         return states
 
     def jacobian(self, states: Tensor, inputs: Tensor | None = None) -> Tensor:
-        """`System.jacobian` for states on the host. The result stays where it was made."""
+        """`System.jacobian` on the device that suits the work, where the result stays."""
         system = self.for_work(*states.shape)
         drive = None if inputs is None else inputs.to(system.start)
         return system.jacobian(states.to(system.start), drive).detach()

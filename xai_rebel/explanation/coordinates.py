@@ -1,12 +1,12 @@
 """Coordinates inside the POD subspace in which equations tend to be short, with first guesses."""
 
-import warnings
 from dataclasses import replace
 
 import numpy as np
 import sympy
 from torch import Tensor
 
+from xai_rebel.core.threads import without_warnings
 from xai_rebel.explanation.latent import Group, Latent
 from xai_rebel.identification.least_squares import Model
 
@@ -148,8 +148,7 @@ def independent_frame(problem: Latent, seed: int) -> np.ndarray:
     from sklearn.decomposition import FastICA
 
     rank = problem.subspace.rank
-    with warnings.catch_warnings():
-        warnings.simplefilter("ignore")  # an unconverged rotation is still a valid frame
+    with without_warnings():  # an unconverged rotation is still a valid frame
         components = FastICA(rank, random_state=seed % 2**32, max_iter=60).fit(
             _pairs(problem.groups, rank)[1]
         )

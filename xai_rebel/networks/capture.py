@@ -1,6 +1,7 @@
 """Watches a layer with hooks while a private copy of its model runs."""
 
 from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from dataclasses import dataclass
 from typing import Any
 
@@ -8,7 +9,9 @@ import torch
 from torch import Tensor, nn
 from torch.utils._pytree import tree_leaves, tree_map_only
 
+from xai_rebel.core.arrays import device_of
 from xai_rebel.core.errors import InputError
+from xai_rebel.core.threads import process_wide
 from xai_rebel.networks.batches import Batch, as_batch, input_trials, is_trial, stacks
 
 # Later, rounding errors can part a chaotic network from its own replay.
@@ -57,6 +60,24 @@ def agree(replayed: Tensor, real: Tensor) -> bool:
     return bool((replayed.cpu() - real.cpu()).abs().max() <= tolerance * real.abs().max().cpu())
 
 
+def full_precision(values: Tensor | None) -> AbstractContextManager[None]:
+    """For running the user's code on the device of `values`."""
+    return _without_shortcuts() if device_of(values) else nullcontext()
+
+
+@process_wide
+@contextmanager
+def _without_shortcuts() -> Iterator[None]:
+    """TF32 rounds too coarsely for `agree`, and cuDNN's layers have no gradient in eval mode."""
+    cudnn, matmul = torch.backends.cudnn, torch.backends.cuda.matmul
+    before = cudnn.enabled, matmul.fp32_precision
+    cudnn.enabled, matmul.fp32_precision = False, "ieee"
+    try:
+        yield
+    finally:
+        cudnn.enabled, matmul.fp32_precision = before
+
+
 def forwards(
     model: nn.Module, layer: nn.Module, read: Reader, items: list[Any]
 ) -> Iterator[Forward]:
@@ -100,6 +121,7 @@ def _forward(model: nn.Module, layer: nn.Module, read: Reader, item: Any) -> For
         layer.register_forward_hook(lambda _, __, result: results.append(cloned(result))),
         torch.no_grad(),
         torch.random.fork_rng(devices=[]),
+        full_precision(next(model.parameters(), None)),
     ):
         try:
             output = model(*cloned(given.args), **given.kwargs)

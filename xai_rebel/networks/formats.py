@@ -2,7 +2,6 @@
 
 import json
 import pickle
-import warnings
 import zipfile
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
@@ -17,6 +16,7 @@ import torch
 from torch import Tensor
 
 from xai_rebel.core.errors import InputError
+from xai_rebel.core.threads import process_wide, without_warnings
 
 OPTIONS_KEY = "xai_rebel"
 # MATLAB variables with more entries, such as a convolution matrix, are read only on demand.
@@ -83,7 +83,7 @@ def _read_matlab(path: Path) -> dict[str, Any]:
 def _matlab_variables(path: Path, names: list[str]) -> dict[str, Any]:
     from pymatreader import read_mat
 
-    with warnings.catch_warnings(action="ignore"):  # about MATLAB objects that no network needs
+    with without_warnings():  # about MATLAB objects that no network needs
         found = read_mat(path, variable_names=names)
     return {name: found[name] for name in names}
 
@@ -111,17 +111,18 @@ def _read_numpy(path: Path) -> dict[str, Any]:
             ) from None
 
 
-def _read_torch(path: Path) -> Any:
-    # Checkpoints often carry NumPy numbers, such as the last loss, and those are only data.
+@process_wide
+def _numpy_numbers_allowed() -> Any:
+    """Checkpoints often carry some, such as the last loss, and those are only data."""
     numbers = [type(np.dtype(code)) for code in "?bBhilefd"]
     builders: list[Any] = [np.float64().__reduce__()[0], np.empty(0).__reduce__()[0]]
     builders += [(build, f"numpy.core.multiarray.{build.__name__}") for build in builders]
+    return torch.serialization.safe_globals([*builders, *numbers, np.dtype, np.ndarray])
+
+
+def _read_torch(path: Path) -> Any:
     try:
-        with (
-            torch.serialization.safe_globals([*builders, *numbers, np.dtype, np.ndarray]),
-            warnings.catch_warnings(action="ignore"),
-            path.open("rb") as file,
-        ):
+        with _numpy_numbers_allowed(), without_warnings(), path.open("rb") as file:
             return torch.load(file, map_location="cpu", weights_only=True)
     except (pickle.UnpicklingError, RuntimeError) as error:
         if "weights_only" not in str(error):

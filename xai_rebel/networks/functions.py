@@ -7,10 +7,11 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
+from xai_rebel.core.arrays import device_of
 from xai_rebel.core.errors import InputError
 from xai_rebel.core.names import numbered
 from xai_rebel.core.placement import private_copy
-from xai_rebel.networks.capture import summary
+from xai_rebel.networks.capture import full_precision, summary
 from xai_rebel.networks.network import Network
 
 
@@ -21,6 +22,8 @@ class StepNetwork(Network):
         size = torch.as_tensor(start).numel()
         super().__init__(numbered("z", size), input_size)
         self.set_start(start)
+        # A plain function cannot be moved, so if its start is on a GPU it is called there.
+        self.home = None if isinstance(step, nn.Module) else device_of(start)
         self.description = f"step function of {size} state variables"
         # A count unlike any other size, so that a step for single states cannot pass as batched.
         states, failures = self.start.expand(size + input_size + 1, -1), []
@@ -50,7 +53,9 @@ class StepNetwork(Network):
             drive = state.new_zeros(width) if input is None else input
             rows.append(drive.expand(*state.shape[:-1], -1).reshape(-1, width))
         function = self.function if self.is_batched else torch.vmap(self.function)
-        return function(*(x.to(self.dtype, copy=True) for x in rows)).double().reshape(state.shape)
+        rows = [x.to(self.home, self.dtype, copy=True) for x in rows]
+        with full_precision(rows[0]):
+            return function(*rows).to(state.device, torch.float64).reshape(state.shape)
 
     def jacobian(self, states: Tensor, inputs: Tensor | None = None) -> Tensor:
         # Plain autograd, since vmap refuses torch's own recurrent layers.

@@ -84,6 +84,11 @@ def _has_escaped(out: np.ndarray, t: int, radius: np.ndarray) -> bool:
 
 
 @numba.njit(inline="always")
+def _relu(x: float) -> float:
+    return 0.0 if x < 0.0 else x  # CUDA's max would swallow a NaN
+
+
+@numba.njit(inline="always")
 def _sigmoid(x: float) -> float:
     return 1.0 / (1.0 + math.exp(-x))
 
@@ -110,7 +115,7 @@ def piecewise_linear_loop(
             _assign(rates, b)
             _add_product(rates, out[t], V)
             for k in own_share(len(rates)):
-                rates[k] = max(rates[k], 0.0)
+                rates[k] = _relu(rates[k])
             meet()
             _assign(out[t + 1], h)
             _add_product(out[t + 1], out[t], A)
@@ -167,7 +172,7 @@ def stock_loop(
                 else:
                     for i in own_share(width):
                         total = driven[i] + own[i]
-                        new[i] = math.tanh(total) if cell == TANH else max(total, 0.0)
+                        new[i] = math.tanh(total) if cell == TANH else _relu(total)
                 meet()
 
 
