@@ -1,5 +1,6 @@
 """The public functions with `device="cuda"`, and with what users keep on their GPU."""
 
+import copy
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
@@ -209,6 +210,26 @@ def test_a_network_that_is_on_the_device_already(gpu, tmp_path):
     rebel.save(result, tmp_path / "result.rebel")
     assert rebel.load(tmp_path / "result.rebel").to_dict() == result.to_dict()
     assert rebel.write_report(result, tmp_path).exists()
+
+
+def test_an_explanation_whose_equations_were_moved_to_the_device(gpu, explanation):
+    def uses(result):
+        shares = rebel.attribute(result, samples=4, methods="equations").values["equations"].local
+        inputs = result.runs.inputs[0][None, :5]
+        return torch.as_tensor(shares), result.predict(inputs=inputs)
+
+    moved = copy.deepcopy(explanation)
+    moved.system.to(gpu.device)
+    torch.testing.assert_close(uses(moved), uses(explanation))
+    assert not moved.system.start.is_cpu
+
+
+def test_the_report_of_a_fit_whose_equations_were_moved_to_the_device(gpu, tmp_path):
+    fit = rebel.identify(np.exp(-0.05 * np.arange(60))[:, None], dt=0.05)
+    expected = rebel.write_report(fit, tmp_path / "cpu").read_text()
+    fit.system.to(gpu.device)
+    found = rebel.write_report(fit, tmp_path / "gpu").read_text()
+    assert found.count("<figure") == expected.count("<figure") > 0
 
 
 def test_without_numba_cuda_networks_run_in_torch_and_equations_name_the_extra(

@@ -16,7 +16,7 @@ from xai_rebel.attribution.players import PlayerKind, choose_players, draw_windo
 from xai_rebel.attribution.result import Attribution
 from xai_rebel.core.device import use_device
 from xai_rebel.core.errors import InputError
-from xai_rebel.core.placement import Placement
+from xai_rebel.core.placement import Placement, private_copy
 from xai_rebel.core.progress import report_progress
 from xai_rebel.core.trajectories import Trajectories
 from xai_rebel.explanation.result import Explanation
@@ -58,6 +58,7 @@ def attribute(
     with use_device(device):
         network = Placement(explanation.network, is_read=is_output).for_work()
         runs = _runs(explanation, inputs)
+    explanation = _on_the_host(explanation)
     system, rng = explanation.system, np.random.default_rng(seed)
     kind = players or ("inputs" if system.input_names else "coordinates")
     targets, read = _target(network, target)
@@ -134,6 +135,14 @@ def _check_counts(**counts: int) -> None:
     for name, count in counts.items():
         if not isinstance(count, Integral) or count < 1:
             raise InputError(f"{name} is {count!r}: pass a positive whole number.")
+
+
+def _on_the_host(explanation: Explanation) -> Explanation:
+    """`explanation.system.to("cuda")` moves the equations in place."""
+    if explanation.system.start.is_cpu:
+        return explanation
+    model = replace(explanation.model, system=private_copy(explanation.system).cpu())
+    return replace(explanation, front=(model,), chosen=0)
 
 
 def _is_output(network: Any, target: str) -> bool:

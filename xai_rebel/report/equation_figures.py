@@ -45,7 +45,7 @@ class _Runs:
         else:
             # The fit has estimated the first trial's start, which noise and gaps hide.
             first = truth[truth.isfinite().int().argmax(0), torch.arange(truth.shape[1])]
-            source, start = "data", first if trial else result.system.start
+            source, start = "data", first if trial else result.system.start.cpu()
         # A flow has a course between its samples.
         parts = 1 if result.system.kind == "map" else max(SMOOTH // len(time), 1)
         places = np.arange((len(time) - 1) * parts + 1) / parts
