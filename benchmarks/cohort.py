@@ -47,7 +47,14 @@ def fmri(scratch, pattern):
 
 
 def many(scratch, count, workers):
-    """Overhead is the share of the workers' time not spent on a network, start-up included."""
+    """Overhead is the share of the workers' time not spent on a network, start-up included.
+
+    Start-up is that time in a batch of one network per worker.
+    """
+    few = small_networks(scratch / "few", workers)
+    for out in ("cold", "warm"):
+        first, waited = timed(explain_all, few, scratch / out, workers=workers, **CHEAP)
+    start_up = waited - first.seconds / workers
     folder, me, memory = small_networks(scratch / "small", count), psutil.Process(), []
 
     def sample(*_):
@@ -55,13 +62,22 @@ def many(scratch, count, workers):
 
     with watch_progress(sample):
         cohort, seconds = timed(explain_all, folder, scratch / "many", workers=workers, **CHEAP)
-    header("networks", "failed", "workers", "seconds", "overhead", "MB after 10%, 50%, 100%")
+    header(
+        "networks",
+        "failed",
+        "workers",
+        "seconds",
+        "overhead",
+        "of that, start-up",
+        "MB after 10%, 50%, 100%",
+    )
     row(
         count,
         len(cohort.failed),
         workers,
         f"{seconds:.0f}",
         f"{1 - cohort.seconds / (workers * seconds):.1%}",
+        f"{start_up / seconds:.1%}",
         ", ".join(f"{memory[int(np.ceil(share * count))]:.0f}" for share in (0.1, 0.5, 1)),
     )
 

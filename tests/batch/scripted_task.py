@@ -1,5 +1,6 @@
 """A task that does what its file says, so that failures can be tested without loading torch."""
 
+import gc
 import json
 import os
 import signal
@@ -25,6 +26,8 @@ def perform(file, folder, reports, **settings):
         while True:
             pass
     time.sleep(script.get("seconds", 0))
+    if "collector" in script:
+        script["collector"] = [gc.isenabled(), *gc.get_threshold()]
     if "meet" in script:
         script |= meet(file, Path(script["meet"]), script["company"], script["megabytes"])
     (folder / "result.json").write_text(json.dumps([script, str(settings)]))

@@ -1,5 +1,6 @@
 import csv
 import errno
+import gc
 import json
 import os
 import signal
@@ -203,3 +204,13 @@ def test_the_command_resumes_a_run_from_python_and_shows_failure(scripted, out):
     done = CliRunner().invoke(app, [str(scripted(b={"bad": "Broken."})), "--out", str(out)])
     assert done.exit_code == 1
     assert "Failed: b.json: Broken." in done.stdout
+
+
+def test_workers_collect_garbage_as_usual_so_that_memory_stays_flat(scripted, out):
+    result = explain_all(scripted(a={"collector": None}), out, workers=1)
+    assert result.summary["collector"][0] == [True, *gc.get_threshold()]
+
+
+def test_workers_import_neither_matplotlib_nor_scikit_learn_to_start():
+    check = "import sys, xai_rebel.batch.task; print({'matplotlib', 'sklearn'} & set(sys.modules))"
+    assert subprocess.check_output([sys.executable, "-c", check], text=True) == "set()\n"

@@ -4,7 +4,6 @@ One search is a chain of launches that each fill a sliver of the card. A card ru
 a time, but the streams of one process side by side.
 """
 
-import pkgutil
 import time
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import suppress
@@ -15,7 +14,15 @@ from typing import Any
 from loky import BrokenProcessPool, ProcessPoolExecutor
 from loky.process_executor import ShutdownExecutorError
 
-from xai_rebel.batch.workers import Job, Outcome, Workers, attempt, outcome_of, pool_of_one
+from xai_rebel.batch.workers import (
+    Job,
+    Outcome,
+    Workers,
+    attempt,
+    imported,
+    outcome_of,
+    pool_of_one,
+)
 
 # An estimate: more would hide more of the card's latency, but each takes its own memory.
 NETWORKS_PER_PROCESS = 4
@@ -90,7 +97,7 @@ _under_way: dict[Path, Future[Outcome]] = {}
 
 def _begin(task: str, file: Path, folder: Path, settings: dict[str, Any]) -> None:
     """Imports here, one job at a time and off its clock."""
-    work, thread = pkgutil.resolve_name(task), ThreadPoolExecutor(1)
+    work, thread = imported(task), ThreadPoolExecutor(1)
     _under_way[file] = thread.submit(outcome_of, work, file, folder, settings)
     thread.shutdown(wait=False)
 

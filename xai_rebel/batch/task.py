@@ -9,7 +9,6 @@ from xai_rebel.core.device import own_stream
 from xai_rebel.core.plain import plain
 from xai_rebel.explanation.explain import explain
 from xai_rebel.files.saving import save
-from xai_rebel.report.page import write_report
 
 
 def explain_file(file: Path, folder: Path, reports: bool, **settings: Any) -> dict[str, Any]:
@@ -19,6 +18,8 @@ def explain_file(file: Path, folder: Path, reports: bool, **settings: Any) -> di
     write_atomically(folder / "result.json", json.dumps(result.to_dict(), allow_nan=False) + "\n")
     save(result, folder / "result.rebel")
     if reports:
+        from xai_rebel.report.page import write_report  # Matplotlib is slow to import.
+
         write_report(result, folder, title=file.name)
     network, equations, stability = result.network_fate, result.model.fate, result.network_stability
     return plain(

@@ -1,6 +1,7 @@
 """Runs each job in a process of its own, so that a crash or a hang costs only that job."""
 
 import faulthandler
+import gc
 import multiprocessing
 import os
 import pkgutil
@@ -8,6 +9,7 @@ import signal
 import time
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
+from functools import cache
 from importlib.metadata import version
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -140,10 +142,21 @@ def _follow_parent() -> None:
     Thread(target=watch, args=(os.getppid(),), daemon=True).start()
 
 
+@cache
+def imported(task: str) -> Callable[..., dict[str, Any]]:
+    """Keeps the garbage collector off the million lasting objects that the libraries make."""
+    gc.disable()
+    try:
+        return pkgutil.resolve_name(task)
+    finally:
+        gc.freeze()
+        gc.enable()
+
+
 def _perform(
     task: str, file: Path, folder: Path, settings: dict[str, Any], time_limit: float, alarm: Path
 ) -> Outcome:
-    work = pkgutil.resolve_name(task)
+    work = imported(task)
     with alarm.open("w") as trace:
         # This watchdog needs no GIL, so it also ends compiled loops. Imports are not on its clock.
         faulthandler.dump_traceback_later(time_limit, file=trace, exit=True)

@@ -6,9 +6,6 @@ from typing import Any
 
 import numpy as np
 import torch
-from sklearn.exceptions import ConvergenceWarning
-from sklearn.gaussian_process import GaussianProcessRegressor
-from sklearn.gaussian_process.kernels import DotProduct, Matern, WhiteKernel
 
 from xai_rebel.analysis.dynamics import thinned
 from xai_rebel.core.equations import Equations
@@ -138,6 +135,11 @@ def _against_posterior(posterior: DriftPosterior, equations: Equations) -> Secon
 
 def _regress(causes: np.ndarray, changes: np.ndarray, queries: np.ndarray) -> np.ndarray:
     """The mean and standard deviation of the expected change, each `(query, variable)`."""
+    # Slow to import, and `explain` does without.
+    from sklearn.exceptions import ConvergenceWarning
+    from sklearn.gaussian_process import GaussianProcessRegressor
+    from sklearn.gaussian_process.kernels import DotProduct, Matern, WhiteKernel
+
     centre, unit = causes.mean(0), np.where(np.ptp(causes, axis=0) > 0, causes.std(0), 1.0)
     kernel = 1.0 * Matern(2.0, (0.1, 30.0), nu=2.5) + 1.0 * DotProduct(1.0, "fixed")
     moments = []
