@@ -46,10 +46,14 @@ def rk4(system, starts, steps):
     return odeint(lambda _, x: system.field(x), starts, times, method="rk4").transpose(0, 1)
 
 
+def best_of_two(work, *arguments):
+    """The result and seconds of the quicker call, since the first compiles."""
+    return min((timed(work, *arguments) for _ in range(2)), key=lambda pair: pair[1])
+
+
 def seconds_of(run, system, starts, steps, *more):
-    """The better of two runs, since the first compiles; and the state after 100 steps."""
-    state = lambda: run(system, starts, steps, *more)[:, min(100, steps - 1)].cpu()  # noqa: E731
-    return min((timed(state) for _ in range(2)), key=lambda pair: pair[1])
+    """With the state after 100 steps."""
+    return best_of_two(lambda: run(system, starts, steps, *more)[:, min(100, steps - 1)].cpu())
 
 
 def rollouts(device, count, steps):
@@ -79,11 +83,7 @@ def break_even(device, count, steps):
         def run(where, system=system, starts=starts, length=length):
             return ours(system, starts.to(where), length, 1e6).cpu()
 
-        row(len(starts), length, *(f"{1e3 * best_of_two(run, d):.3g}" for d in ("cpu", device)))
-
-
-def best_of_two(work, *arguments):
-    return min(timed(work, *arguments)[1] for _ in range(2))
+        row(len(starts), length, *(f"{1e3 * best_of_two(run, d)[1]:.3g}" for d in ("cpu", device)))
 
 
 def stages(device, units):
@@ -103,7 +103,7 @@ def stages(device, units):
     }
     header("work", "CPU, seconds", f"{device}, seconds", "speed-up")
     for name, call in work.items():
-        cpu, gpu = timed(call, "cpu")[1], best_of_two(call, device)
+        cpu, gpu = timed(call, "cpu")[1], best_of_two(call, device)[1]
         row(name, f"{cpu:.3g}", f"{gpu:.3g}", f"{cpu / gpu:.2f}×")
 
 

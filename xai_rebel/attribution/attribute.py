@@ -54,14 +54,15 @@ def attribute(
         )
     methods = checked_methods(methods)
     _check_counts(horizon=horizon, blocks=blocks, samples=samples, background=background)
-    is_output = _is_output(explanation.network, target)
+    outputs = getattr(explanation.network, "output_names", ())
+    is_output = bool(outputs) and target != "state" and target in ("output", *outputs)
     with use_device(device):
         network = Placement(explanation.network, is_read=is_output).for_work()
         runs = _runs(explanation, inputs)
     explanation = _on_the_host(explanation)
     system, rng = explanation.system, np.random.default_rng(seed)
     kind = players or ("inputs" if system.input_names else "coordinates")
-    targets, read = _target(network, target)
+    targets, read = _target(network, target, is_output)
     # The background comes first, so that the number of samples does not change the game.
     pool = draw_windows(runs, horizon, BACKGROUND_POOL + background, rng)
     team = choose_players(explanation, kind, pool, blocks)
@@ -145,14 +146,8 @@ def _on_the_host(explanation: Explanation) -> Explanation:
     return replace(explanation, front=(model,), chosen=0)
 
 
-def _is_output(network: Any, target: str) -> bool:
+def _target(network: Any, target: str, is_output: bool) -> tuple[tuple[str, ...], Reader]:
     outputs = getattr(network, "output_names", ())
-    return bool(outputs) and target != "state" and target in ("output", *outputs)
-
-
-def _target(network: Any, target: str) -> tuple[tuple[str, ...], Reader]:
-    outputs = getattr(network, "output_names", ())
-    is_output = _is_output(network, target)
     names = outputs if is_output else network.names
     if target not in ("output" if is_output else "state", *names):
         raise InputError(

@@ -80,6 +80,12 @@ def in_threads(work: Callable[[Item], Result], items: Iterable[Item]) -> list[Re
         return list(pool.map(work, items))
 
 
+def share_among_cores(work: Callable[[slice], None], count: int, numbers: int) -> None:
+    """Gives each thread a slice of `count` things, if their `numbers` are worth the threads."""
+    threads = torch.get_num_threads() if numbers > WORTH_THREADS else 1
+    in_threads(work, slices(count, max(-(-count // threads), 1)))
+
+
 def roll_out(
     program: Program,
     parameters: Array,
@@ -125,8 +131,7 @@ def roll_out(
             torch.from_numpy(rows).copy_(written)
 
     if device is None:
-        threads = torch.get_num_threads() if numbers > WORTH_THREADS else 1
-        in_threads(run, slices(len(starts), -(-len(starts) // threads)))
+        share_among_cores(run, len(starts), numbers)
     else:
         copied = 0 if home else int(spans[:, 1].max()) * size * width
         for runs in slices(len(starts), fitting(device, len(starts), copied)):

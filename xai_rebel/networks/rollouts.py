@@ -12,7 +12,7 @@ from xai_rebel.core.arrays import device_of, sent_to, zeros
 from xai_rebel.core.device import has_cuda_kernels
 from xai_rebel.core.kernels import kernel
 from xai_rebel.core.launch import launch, mapped
-from xai_rebel.core.rollout import WORTH_THREADS, in_threads, slices
+from xai_rebel.core.rollout import share_among_cores
 from xai_rebel.core.system import System
 from xai_rebel.core.teams import Workspace, meet, own_jobs, own_share, team
 
@@ -50,8 +50,10 @@ def run_compiled(
         own = drive[trials], radius, Workspace((3, scratch_size)), out[trials]
         launch(loop, device, count, max(size, scratch_size), *arguments, *own)
 
-    threads = 1 if device or out.size <= WORTH_THREADS else torch.get_num_threads()
-    in_threads(run, slices(count, max(-(-count // threads), 1)))
+    if device is None:
+        share_among_cores(run, count, out.size)
+    else:
+        run(slice(count))
     return torch.as_tensor(out)
 
 
