@@ -16,7 +16,16 @@ _NEEDS_LIVE = (
     "This needs the network's own {}, which a saved result does not hold: "
     "put it back with dataclasses.replace(result, network=xai_rebel.as_network(model))."
 )
-_COMMON = "kind", "dt", "names", "input_names", "output_names", "description", "own_inputs"
+_COMMON = (
+    "kind",
+    "dt",
+    "names",
+    "input_names",
+    "output_names",
+    "description",
+    "own_inputs",
+    "time_first",
+)
 
 
 class AbsentNetwork(Network):

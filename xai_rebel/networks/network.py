@@ -18,6 +18,8 @@ class Network(System):
     description: str = ""
     output_names: tuple[str, ...] = ()
     own_inputs: tuple[Tensor, ...] = ()
+    # The model that it was made from takes batches as `(time, trial, input)`.
+    time_first: bool = False
     # `(output, state)`: gives the start for an observation, in networks that have learnt that.
     start_encoder: Tensor | None = None
 
