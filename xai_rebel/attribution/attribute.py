@@ -14,9 +14,10 @@ from xai_rebel.attribution.from_equations import equation_values
 from xai_rebel.attribution.game import Game, Reader, Values
 from xai_rebel.attribution.players import PlayerKind, choose_players, draw_windows, typical_windows
 from xai_rebel.attribution.result import Attribution
+from xai_rebel.core.copying import private_copy
 from xai_rebel.core.device import use_device
 from xai_rebel.core.errors import InputError
-from xai_rebel.core.placement import Placement, private_copy
+from xai_rebel.core.placement import Placement
 from xai_rebel.core.progress import report_progress
 from xai_rebel.core.trajectories import Trajectories
 from xai_rebel.explanation.result import Explanation

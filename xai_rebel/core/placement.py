@@ -1,22 +1,17 @@
 """Runs a system on the chosen GPU, while the user's own copy stays where it is."""
 
-import copy
 import warnings
-from collections.abc import Collection
 from functools import cached_property
 from math import inf
-from typing import TypeVar
 
 import torch
-from torch import Tensor, nn
-from torch.utils._pytree import tree_leaves
+from torch import Tensor
 
+from xai_rebel.core.copying import private_copy
 from xai_rebel.core.device import device_for, fitting
 from xai_rebel.core.errors import InputError
 from xai_rebel.core.rollout import slices
 from xai_rebel.core.system import System
-
-Module = TypeVar("Module", bound=nn.Module)
 
 
 class Placement:
@@ -72,19 +67,3 @@ class Placement:
             )
             return self.system
         return moved
-
-
-def private_copy(model: Module) -> Module:
-    """In evaluation mode. The user's own model is never run, hooked or changed."""
-    # deepcopy refuses tensors that carry a graph, such as a hidden state kept after training,
-    # and many of the things that a model merely refers to, such as loggers.
-    memo = {}
-    for value in tree_leaves([vars(module) for module in model.modules()]):
-        if isinstance(value, Tensor) and not value.is_leaf:
-            memo[id(value)] = value.detach().clone()
-        elif not (callable(value) or isinstance(value, Tensor | Collection)):
-            memo[id(value)] = value
-    private = copy.deepcopy(model, memo).eval()
-    for parameter in private.parameters():
-        parameter.detach_()
-    return private

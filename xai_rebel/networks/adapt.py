@@ -9,9 +9,9 @@ from typing import Any
 import torch
 from torch import nn
 
+from xai_rebel.core.copying import private_copy
 from xai_rebel.core.errors import InputError
 from xai_rebel.core.names import identifiers, numbered
-from xai_rebel.core.placement import private_copy
 from xai_rebel.core.system import System
 from xai_rebel.core.trajectories import Trajectories
 from xai_rebel.networks import layers, replay

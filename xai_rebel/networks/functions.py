@@ -8,9 +8,9 @@ import torch
 from torch import Tensor, nn
 
 from xai_rebel.core.arrays import device_of
+from xai_rebel.core.copying import private_copy
 from xai_rebel.core.errors import InputError
 from xai_rebel.core.names import numbered
-from xai_rebel.core.placement import private_copy
 from xai_rebel.networks.capture import full_precision, summary
 from xai_rebel.networks.network import Network
 
@@ -28,9 +28,9 @@ class StepNetwork(Network):
         # A count unlike any other size, so that a step for single states cannot pass as batched.
         states, failures = self.start.expand(size + input_size + 1, -1), []
         for self.dtype, self.is_batched in product((torch.float64, torch.float32), (True, False)):
-            self.function = (
-                private_copy(step).to("cpu", self.dtype) if isinstance(step, nn.Module) else step
-            )
+            self.function = private_copy(step)
+            if isinstance(self.function, nn.Module):
+                self.function.to("cpu", self.dtype)
             try:
                 first, again = self.step(states), self.step(states)
             except Exception as error:  # The user's step can raise anything.

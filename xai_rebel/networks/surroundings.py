@@ -16,7 +16,7 @@ from torch import Tensor, nn
 from torch.nn.utils.rnn import PackedSequence, pack_padded_sequence
 from torch.utils._pytree import tree_leaves, tree_map
 
-from xai_rebel.core.placement import private_copy
+from xai_rebel.core.copying import private_copy
 from xai_rebel.networks import layers
 from xai_rebel.networks.batches import Batch
 from xai_rebel.networks.capture import Forward, agree
