@@ -1,6 +1,6 @@
 """Differential or difference equations as a System."""
 
-from typing import Any, Literal
+from typing import Any, Literal, Self
 
 import numpy as np
 import sympy
@@ -12,8 +12,8 @@ from xai_rebel.core import rollout
 from xai_rebel.core.errors import InputError
 from xai_rebel.core.expansion import Expansion
 from xai_rebel.core.kernels import Limits
-from xai_rebel.core.library import TIME, Library
-from xai_rebel.core.system import ESCAPE_RADIUS, Kind, System
+from xai_rebel.core.library import Library
+from xai_rebel.core.system import ESCAPE_RADIUS, Kind, System, TermWeight
 
 TOLERANCE = 1e-10
 STEPS_PER_SAMPLE = 2000.0
@@ -68,7 +68,15 @@ class Equations(System):
 
     @property
     def is_autonomous(self) -> bool:
-        return not any(term.has(TIME) for term in self.expansion.library.terms)
+        return not self.expansion.library.is_timed.any()
+
+    @property
+    def is_ensemble(self) -> bool:
+        return self.expansion.weights.ndim > 2
+
+    @property
+    def has_fast_jacobian(self) -> bool:
+        return True
 
     def field(
         self, state: Tensor, input: Tensor | None = None, time: Tensor | float = 0.0
@@ -92,7 +100,34 @@ class Equations(System):
         )
 
     def escape_radius(self) -> Tensor:
+        if self._radius is not None:
+            return super().escape_radius()
         return ESCAPE_RADIUS * self.scale + self.start.abs()
+
+    def typical_sizes(self) -> Tensor:
+        return self.scale
+
+    def with_limits(self, sizes: Tensor, radius: Tensor) -> Self:
+        view = super().with_limits(sizes, radius)
+        view.scale = sizes.to(self.scale)
+        return view
+
+    def resampled(self, dt: float) -> Self | None:
+        if self.kind == "map":
+            return None
+        view = self.with_limits(self.scale, self.escape_radius())
+        view.dt = dt
+        return view
+
+    def term_weights(self) -> dict[tuple[str, str], TermWeight]:
+        # A map stores increments, while its printed equations give the next state.
+        return {
+            (name, str(term)): TermWeight(
+                self.expansion.weights, (row, i), float(self.kind == "map" and str(term) == name)
+            )
+            for i, name in enumerate(self.names)
+            for row, term in enumerate(self.expansion.library.terms)
+        }
 
     def run(
         self, starts: Tensor, steps: int, inputs: Tensor | None = None, times: Any = None
@@ -101,8 +136,21 @@ class Equations(System):
         return self.roll_out(starts, steps, inputs, times)[..., 0]
 
     def jacobian(self, states: Tensor, inputs: Tensor | None = None) -> Tensor:
-        held = None if inputs is None else inputs[:, None].expand(-1, 2, -1)
-        return self.roll_out(states, 2, held, derivatives="start")[:, 1, :, 1:]
+        return self.roll_out(states, 2, _held(inputs, 2), derivatives="start")[:, 1, :, 1:]
+
+    def change_per_step(self, states: Tensor, inputs: Tensor | None = None) -> Tensor:
+        return self.roll_out(states, 2, _held(inputs, 2), euler=True)[:, 1, :, 0] - states
+
+    def change_jacobian(self, states: Tensor, inputs: Tensor | None = None) -> Tensor:
+        out = self.roll_out(states, 2, _held(inputs, 2), derivatives="start", euler=True)
+        return out[:, 1, :, 1:] - out[:, 0, :, 1:]
+
+    def flow_with_jacobian(
+        self, start: Tensor, times: np.ndarray, input: Tensor | None = None
+    ) -> tuple[Tensor, Tensor]:
+        held = None if input is None else _held(input[None], len(times))
+        out = self.roll_out(start[None], len(times), held, times, "start")[0]
+        return out[..., 0], out[-1, :, 1:]
 
     def roll_out(
         self,
@@ -111,8 +159,12 @@ class Equations(System):
         inputs: Tensor | None = None,
         times: Any = None,
         derivatives: Literal["none", "start"] = "none",
+        euler: bool = False,
     ) -> Tensor:
-        """`(trial, time, state, column)`: the state, then its derivatives by the start."""
+        """`(trial, time, state, column)`: the state, then its derivatives by the start.
+
+        With `euler`, a flow takes one Euler step per sample, which is how its field is compiled.
+        """
         library, starts = self.expansion.library, starts.detach().double()
         weights = torch.atleast_2d(self.expansion.weights.detach().double().mT.flatten(-2))
         if weights.ndim > 2 or len(weights) not in (1, len(starts)):
@@ -120,6 +172,8 @@ class Equations(System):
                 f"There are {len(starts)} starts for weights of shape "
                 f"{tuple(self.expansion.weights.shape)}: pass one start for each model."
             )
+        if euler and self.kind == "flow":
+            weights = weights * self.dt
         columns = library.columns(library.weights(weights.any(0).cpu().numpy()))
         if shapes := list(library.shapes.values()):
             weights = torch.cat([weights, weights.new_tensor(shapes).expand(len(weights), -1)], 1)
@@ -138,8 +192,13 @@ class Equations(System):
             rollout.spans_of(firsts, steps),
             clock,
             drive,
-            rollout.scheme_for(self.kind, TOLERANCE),
+            rollout.scheme_for("map" if euler else self.kind, TOLERANCE),
             Limits(TOLERANCE * scale, radius, STEPS_PER_SAMPLE),
             derivatives,
         )
         return torch.as_tensor(out).view(len(starts), steps, *out.shape[1:])
+
+
+def _held(inputs: Tensor | None, steps: int) -> Tensor | None:
+    """`(trial, input)` as constant `(trial, time, input)`."""
+    return None if inputs is None else inputs[:, None].expand(-1, steps, -1)

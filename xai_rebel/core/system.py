@@ -1,7 +1,8 @@
 """The interface that networks, fitted equations and drifts share, and their simulation."""
 
+import copy
 from abc import ABC, abstractmethod
-from typing import Any, Literal
+from typing import Any, Literal, NamedTuple, Self
 
 import numpy as np
 import torch
@@ -14,11 +15,22 @@ Kind = Literal["map", "flow"]
 ESCAPE_RADIUS = 1e9
 
 
+class TermWeight(NamedTuple):
+    """Where a printed coefficient is stored: it equals `weights[position] + offset`."""
+
+    weights: Tensor
+    position: tuple[int, ...]
+    offset: float = 0.0
+
+
 class System(nn.Module, ABC):
     """Anything with a pure, batched, differentiable `step`, in float64.
 
     `dt` is the time that one step covers, and `start` the state `(state,)` that the system's
     own run begins from. An omitted input is zero.
+
+    Only `step` is required. The other methods are all that analyses ask of a system, and a
+    subclass overrides those that it can answer faster or more exactly.
     """
 
     kind: Kind = "map"
@@ -26,6 +38,7 @@ class System(nn.Module, ABC):
     names: tuple[str, ...]
     input_names: tuple[str, ...] = ()
     start: Tensor
+    _radius: Tensor | None = None
 
     @abstractmethod
     def step(self, state: Tensor, input: Tensor | None = None) -> Tensor:
@@ -48,6 +61,8 @@ class System(nn.Module, ABC):
 
     def escape_radius(self) -> Tensor:
         """A run has diverged once a variable exceeds its entry in size."""
+        if self._radius is not None:
+            return self._radius.to(self.start)
         return ESCAPE_RADIUS * self.start.abs().clamp(min=1.0)
 
     def run(self, starts: Tensor, steps: int, inputs: Tensor | None = None) -> Tensor:
@@ -63,6 +78,81 @@ class System(nn.Module, ABC):
                 states[:, k] = state
         escaped = ~(states.abs() < self.escape_radius()).all(-1)
         return states.masked_fill_(escaped.cummax(1).values[..., None], torch.nan)
+
+    @property
+    def is_autonomous(self) -> bool:
+        """Whether the step is the same at all times."""
+        return True
+
+    @property
+    def is_ensemble(self) -> bool:
+        """Whether it holds several models, one for each trial."""
+        return False
+
+    @property
+    def has_fast_run(self) -> bool:
+        """Whether `run` beats a Python loop over `step`."""
+        return type(self).run is not System.run
+
+    @property
+    def has_fast_jacobian(self) -> bool:
+        """Whether `change_jacobian` beats finite differences."""
+        return self.kind == "map" and type(self).jacobian is not System.jacobian
+
+    def typical_sizes(self) -> Tensor:
+        """Each variable's order of magnitude, to which tolerances refer."""
+        return torch.ones_like(self.start)
+
+    def with_limits(self, sizes: Tensor, radius: Tensor) -> Self:
+        """A view of the same weights, with this escape radius and any solver set to these sizes."""
+        view = copy.copy(self)
+        view._buffers, view._radius = dict(self._buffers), radius
+        return view
+
+    def resampled(self, dt: float) -> Self | None:
+        """The same dynamics with another `dt`, or None if its steps are fixed."""
+        return None
+
+    def change_per_step(self, states: Tensor, inputs: Tensor | None = None) -> Tensor:
+        """The field at `(batch, state)` with time counted in steps; it need not carry gradients."""
+        return self.field(states, inputs) * (self.dt if self.kind == "flow" else 1.0)
+
+    def change_jacobian(self, states: Tensor, inputs: Tensor | None = None) -> Tensor:
+        """∂change_per_step/∂state as `(batch, change, state)`."""
+        if self.kind == "map":
+            return self.jacobian(states, inputs) - torch.eye(len(self.names)).to(states)
+        axes = 0, None if inputs is None else 0
+        return self.dt * torch.vmap(torch.func.jacrev(self.field), axes)(states, inputs).detach()
+
+    def flow_with_jacobian(
+        self, start: Tensor, times: np.ndarray, input: Tensor | None = None
+    ) -> tuple[Tensor, Tensor]:
+        """A flow's states at `times`, NaN if the solver fails, and ∂last state/∂start."""
+        from scipy.integrate import solve_ivp  # slow to import, and maps do without
+
+        size, held = len(start), None if input is None else input[None]
+
+        def variational(_: float, flat: np.ndarray) -> np.ndarray:
+            """x' = f(x), and v' = J(x) v for each direction v."""
+            state, directions = torch.tensor(flat).to(start).view(-1, size).split([1, size])
+            turned = directions @ self.change_jacobian(state, held)[0].T
+            rates = torch.cat([self.change_per_step(state, held), turned]) / self.dt
+            return rates.detach().cpu().numpy().ravel()
+
+        first = np.vstack([start.cpu().numpy(), np.eye(size)]).ravel()
+        solution = solve_ivp(
+            variational, (times[0], times[-1]), first, "DOP853", times, rtol=1e-10, atol=1e-12
+        )
+        rows = torch.from_numpy(solution.y.T.reshape(-1, size + 1, size)).to(start)
+        return rows[:, 0] * (1.0 if solution.success else torch.nan), rows[-1, 1:].T
+
+    def relu_form(self) -> dict[str, Tensor] | None:
+        """A, W, V, b, h, C with z' = A z + W relu(V z + b) + h + C u, if there is such a form."""
+        return None
+
+    def term_weights(self) -> dict[tuple[str, str], TermWeight]:
+        """The coefficients by variable and term, if the system is a sum of named terms."""
+        return {}
 
 
 def simulate(
