@@ -21,7 +21,8 @@ from xai_rebel.core.placement import Placement
 from xai_rebel.core.progress import report_progress
 from xai_rebel.core.trajectories import Trajectories
 from xai_rebel.explanation.result import Explanation
-from xai_rebel.networks.recording import record
+from xai_rebel.networks.origin import read_batch
+from xai_rebel.networks.replay import drive
 
 METHODS = "equations", "shap", "integrated_gradients"
 MOST_VALUES, BACKGROUND_POOL = 50_000_000, 500
@@ -46,8 +47,9 @@ def attribute(
     `players` are by default the inputs, or the coordinates if there are none; `"time"` divides the
     horizon into `blocks`. `target` is `"state"`, `"output"` or the name of one output or unit,
     `horizon` steps ahead. Samples and background are windows drawn from the explanation's test
-    runs, or from runs under `inputs`. An absent player takes the background's values whatever the
-    others are, so an input earns nothing for merely being correlated with one that matters.
+    runs, or from runs under `inputs`, which mean what they would to `explain`. An absent player
+    takes the background's values whatever the others are, so an input earns nothing for merely
+    being correlated with one that matters.
     """
     if not isinstance(explanation, Explanation):
         raise InputError(
@@ -170,7 +172,7 @@ def _runs(explanation: Explanation, inputs: Any) -> Trajectories:
         return explanation.runs
     if not explanation.system.input_names:
         raise InputError("The explanation has no inputs: leave them out, or give them to explain.")
-    return record(explanation.network, inputs)
+    return drive(explanation.network, *read_batch(explanation.network, inputs))
 
 
 def _timed(method: Callable[[], Values]) -> Values:

@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from copy import copy
 from functools import partial
 from os import PathLike
-from typing import Any
+from typing import Any, cast
 
 import torch
 from torch import nn
@@ -15,12 +15,13 @@ from xai_rebel.core.names import identifiers, numbered
 from xai_rebel.core.system import System
 from xai_rebel.core.trajectories import Trajectories
 from xai_rebel.networks import layers, replay
-from xai_rebel.networks.batches import input_trials, listed
+from xai_rebel.networks.batches import in_order, input_trials, listed
 from xai_rebel.networks.capture import Forward, Reader, forwards
 from xai_rebel.networks.cells import CellStep
 from xai_rebel.networks.functions import StepNetwork
 from xai_rebel.networks.loading import label, load_network
 from xai_rebel.networks.network import Network
+from xai_rebel.networks.origin import Origin, without_origin
 from xai_rebel.networks.surroundings import find_surroundings
 from xai_rebel.networks.wrapped import ClosedLoop, wrap
 
@@ -52,8 +53,8 @@ def adapt(
         if layer or closed_loop or options:
             raise InputError("This network is already built: pass its options to load_network.")
         own = tuple(trial[:-1] for trial in getattr(model, "own_inputs", ()))
-        trials = input_trials(items) if items else own
-        return model, replay.drive(model, trials) if trials else None
+        trials = input_trials(in_order(items, model.input_names)) if items else own
+        return without_origin(model), replay.drive(model, trials) if trials else None
     if stray := set(options) - {"start", "input_size", "dt", "input_names", "output_names"}:
         raise InputError(f"The option {min(stray)} is for files of weights: leave it out.")
     return _adapt_live(model, items, layer, closed_loop, **options)
@@ -132,7 +133,7 @@ def _adapt_module(
     start: Any,
     labels: dict[str, Any],
 ) -> tuple[Network, Trajectories | None]:
-    layer: Any = model.get_submodule(name)
+    origin, layer = Origin(private_copy(model), name), cast(Any, model.get_submodule(name))
     network: Network
     if layers.is_stock(layer):
         network = core = layers.stock_network(layer)
@@ -142,11 +143,11 @@ def _adapt_module(
         passes = [part for forward in seen for part in forward.passes]
         replay.check(core, passes, core.top)
         found = find_surroundings(model, name, seen[0]) if seen else (None, False, False)
-        network, around = wrap(core, *found, closed_loop), found[0]
-        drives = [around.inputs(f) for f in seen] if around and found[1] else None
+        network = wrap(core, *found, closed_loop)
+        origin.encoder = found[0] if found[1] else None
     elif items and not closed_loop:
         step = CellStep(layer)
-        seen, drives = list(forwards(model, layer, step.read, items)), None
+        seen = list(forwards(model, layer, step.read, items))
         passes = [part for forward in seen for part in forward.passes]
         network = StepNetwork(step, passes[0].start[0], passes[0].inputs.shape[2])
         network.description = f"{type(layer).__name__} in {name!r} with {len(network.names)} units"
@@ -159,11 +160,12 @@ def _adapt_module(
     label(network, **labels)
     if passes and not isinstance(network, ClosedLoop):
         network.set_start(passes[0].start[0])
+    origin.attach_to(network, seen)
     runs = None
     if items and closed_loop:
-        runs = replay.after_warm_up(network, passes, drives or [])
+        runs = replay.after_warm_up(network, passes, origin.inputs(seen))
     elif items:
-        runs = replay.replay(network, passes, drives or [part.inputs for part in passes])
+        runs = replay.replay(network, passes, origin.inputs(seen))
     if start is not None:
         network.set_start(start)
     return network, runs

@@ -10,10 +10,11 @@ from typing import Any
 import numpy as np
 import torch
 from torch import Tensor, nn
-from torch.nn.utils.rnn import PackedSequence
+from torch.nn.utils.rnn import PackedSequence, pad_packed_sequence
 from torch.utils._pytree import tree_map_only
 
 from xai_rebel.core.errors import InputError
+from xai_rebel.core.names import identifiers
 from xai_rebel.core.trajectories import as_trials
 
 STATE = re.compile(r"hid|state|^hx?_?0?$")
@@ -58,9 +59,25 @@ def listed(inputs: Any) -> list[Any]:
     return [np.array(items, float)] if _is_numbers(items) else items
 
 
-def as_batch(item: Any, model: nn.Module) -> Batch:
+def in_order(items: list[Any], names: tuple[str, ...]) -> list[Any]:
+    """DataFrames whose columns are the named inputs, with those in the order of the names."""
+
+    def ordered(item: Any) -> Any:
+        given = identifiers(getattr(item, "columns", ()))
+        is_shuffled = given != names and given and sorted(given) == sorted(names)
+        return item.iloc[:, list(map(given.index, names))] if is_shuffled else item
+
+    return list(map(ordered, items))
+
+
+def parameters_of(model: nn.Module) -> dict[str, bool]:
+    """The names of the model's arguments, and whether it needs each."""
+    parameters = inspect.signature(model.forward).parameters.values()
+    return {p.name: p.default is p.empty and p.kind < p.VAR_POSITIONAL for p in parameters}
+
+
+def as_batch(item: Any, parameters: dict[str, bool]) -> Batch:
     """A tuple is the model's arguments. Of a DataLoader's list or dict, targets are left out."""
-    parameters = inspect.signature(model.forward).parameters
     if isinstance(item, Mapping):
         named = {name: item[name] for name in parameters if name in item}
         first = next(iter(parameters))
@@ -68,9 +85,9 @@ def as_batch(item: Any, model: nn.Module) -> Batch:
     if isinstance(item, tuple) and not isinstance(item, PackedSequence):
         return Batch(item)
     first, *rest = item if isinstance(item, list) else [item]
-    needed = [p for p in parameters.values() if p.default is p.empty and p.kind < p.VAR_POSITIONAL]
+    needed = [name for name, is_needed in parameters.items() if is_needed]
     # To torch's layers, a state of None means zeros.
-    later = (rest.pop(0) if rest and not STATE.search(p.name) else None for p in needed[1:])
+    later = (rest.pop(0) if rest and not STATE.search(name) else None for name in needed[1:])
     return Batch((first, *later))
 
 
@@ -79,11 +96,41 @@ def stacks(trials: Iterable[Tensor], axis: int = 0) -> Iterator[Tensor]:
     return (torch.stack(list(group), axis) for _, group in groupby(trials, len))
 
 
-def input_trials(items: list[Any]) -> tuple[Tensor, ...]:
-    """Float64 `(time, input)` trials from trials or batch-first batches, without their targets."""
-    firsts = (item[0] if isinstance(item, list | tuple) else item for item in items)
-    parts = [trial for x in firsts for trial in (x if getattr(x, "ndim", 0) == 3 else [x])]
-    return as_trials(parts, "the inputs")[0]
+def input_trials(items: list[Any], time_first: bool = False) -> tuple[Tensor, ...]:
+    """Float64 `(time, input)` trials from trials or batches, without their targets."""
+    trials = as_trials([x for item in items for x in _sequences(item, time_first)], "the inputs")[0]
+    match items:
+        case [tuple((_, lengths))] if are_lengths(lengths, trials):
+            return shortened(trials, lengths)
+    return trials
+
+
+def are_lengths(values: Any, trials: tuple[Tensor, ...]) -> bool:
+    """Whether these are whole numbers that could say where each padded trial ends."""
+    counts = values.tolist() if hasattr(values, "tolist") else values
+    if not isinstance(counts, list | tuple) or len(counts) != len(trials):
+        return False
+    return all(type(n) is int and 0 < n <= len(x) for n, x in zip(counts, trials, strict=True))
+
+
+def shortened(trials: Iterable[Tensor], lengths: Iterable[Any]) -> tuple[Tensor, ...]:
+    return tuple(trial[: int(length)] for trial, length in zip(trials, lengths, strict=True))
+
+
+def _sequences(item: Any, time_first: bool) -> list[Any]:
+    if isinstance(item, PackedSequence):
+        return list(shortened(*pad_packed_sequence(item, batch_first=True)))
+    if isinstance(item, list | tuple):
+        return _sequences(item[0], time_first)
+    if isinstance(item, Mapping):
+        raise InputError(
+            f"Cannot tell which of {', '.join(map(str, item))} drives the network: pass the inputs "
+            "alone, or first in each batch."
+        )
+    if getattr(item, "ndim", 0) < 3:
+        return [item]
+    batch = item.reshape(*item.shape[:2], -1)
+    return list(batch.swapaxes(0, 1) if time_first else batch)
 
 
 def _is_numbers(items: list[Any]) -> bool:

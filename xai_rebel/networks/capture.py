@@ -12,7 +12,14 @@ from torch.utils._pytree import tree_leaves, tree_map_only
 from xai_rebel.core.arrays import device_of
 from xai_rebel.core.errors import InputError
 from xai_rebel.core.threads import process_wide
-from xai_rebel.networks.batches import Batch, as_batch, input_trials, is_trial, stacks
+from xai_rebel.networks.batches import (
+    Batch,
+    as_batch,
+    input_trials,
+    is_trial,
+    parameters_of,
+    stacks,
+)
 
 # Later, rounding errors can part a chaotic network from its own replay.
 CHECKED_STEPS = 12
@@ -110,7 +117,7 @@ def _forward(model: nn.Module, layer: nn.Module, read: Reader, item: Any) -> For
     def cloned(values: Any) -> Any:  # since some networks work in place
         return tree_map_only(Tensor, Tensor.clone, values)
 
-    given = as_batch(item, model).like(model)
+    given = as_batch(item, parameters_of(model)).like(model)
     tensors = [x for x in tree_leaves(given.args) if isinstance(x, Tensor)]
     if not all(x.numel() and x.isfinite().all() for x in tensors):
         raise InputError("The inputs are empty or contain NaN or infinity: fill in every value.")

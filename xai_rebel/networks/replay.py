@@ -31,8 +31,16 @@ def check(network: Network, passes: list[Pass], visible: Callable[[Tensor], Tens
             )
 
 
-def drive(system: System, trials: Sequence[Tensor]) -> Trajectories:
-    """Runs from the system's start under each `(time, input)` trial."""
+def drive(system: System, trials: Sequence[Tensor], starts: Tensor | None = None) -> Trajectories:
+    """Runs under each `(time, input)` trial, by default from the system's own start."""
+    check_inputs(system, trials)
+    batches = list(stacks(trials))
+    firsts = system.start.expand(len(trials), -1) if starts is None else starts
+    parts = zip(firsts.split(list(map(len, batches))), batches, strict=True)
+    return _run(system, ((z, x, [x.shape[1]] * len(x)) for z, x in parts))
+
+
+def check_inputs(system: System, trials: Sequence[Tensor]) -> None:
     width = len(system.input_names)
     if trials[0].shape[1] != width:
         raise InputError(
@@ -41,8 +49,6 @@ def drive(system: System, trials: Sequence[Tensor]) -> Trajectories:
         )
     if any(trial.isnan().any() for trial in trials):
         raise InputError("The inputs contain NaN: fill in every input value.")
-    groups = ((system.start.expand(len(x), -1), x, [x.shape[1]] * len(x)) for x in stacks(trials))
-    return _run(system, groups)
 
 
 def replay(network: Network, passes: list[Pass], inputs: list[Tensor]) -> Trajectories:
