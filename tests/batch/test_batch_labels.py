@@ -78,6 +78,30 @@ def test_labels_stay_text_and_match_paths_or_short_names(tmp_path, name):
 
 
 @pytest.mark.parametrize(
+    "text",
+    [
+        "file,group\na/net.pt,patient\nb/net.pt,Patient\nc,patient",
+        "file,group\n./a/net.pt,patient\nB/Net.pt,ｐａｔｉｅｎｔ.\u200b\nC.MAT, patient\nc2,x",
+        "Study 2\n\nFile name;Group\na/net.pt;patient\n\nb/net.pt;patient\nc;patient\nn = 3",
+        "sep=|\n# Columns: file|group\na/net.pt|patient\nb/net.pt|patient\nc|patient",
+        'file,note,group\na/net.pt,"seen,\ntwice",patient\nb/net.pt,,patient\nc,,patient',
+    ],
+)
+def test_labels_as_people_write_them(tmp_path, text):
+    (tmp_path / "labels.csv").write_text(text, encoding="utf-8")
+    assert list(read_labels(tmp_path / "labels.csv", FILES)["group"]) == ["patient"] * 3
+
+
+def test_labels_are_found_on_any_sheet_and_subjects_are_spelt_alike(tmp_path):
+    table = pd.DataFrame({"file": FILES, "Subject ID": ["S01", "s01", None]})
+    with pd.ExcelWriter(tmp_path / "labels.xlsx") as book:
+        pd.DataFrame({"notes": ["about the files"]}).to_excel(book, sheet_name="Read me")
+        table.to_excel(book, sheet_name="labels", startrow=2, startcol=1)
+    for source in (tmp_path / "labels.xlsx", table):
+        assert list(read_labels(source, FILES)["subject"].fillna("")) == ["s01", "s01", ""]
+
+
+@pytest.mark.parametrize(
     ("text", "cause"),
     [
         ("name,group\nc,1", "one named file"),
@@ -85,7 +109,9 @@ def test_labels_stay_text_and_match_paths_or_short_names(tmp_path, name):
         ("file,group\nc,1\nc.mat,2", "twice"),
         ("file,group\nd,1", "No label matches"),
         ("file,group\n", "No label matches"),
-        ("", "Cannot read"),
+        ("", "one named file"),
+        ("file,group\nc,ill, treated", "Line 2 has 3 cells"),
+        ("file,group,Group\nc,1,2", "several columns for the group"),
     ],
 )
 def test_bad_labels_are_refused(tmp_path, text, cause):

@@ -49,7 +49,8 @@ def test_any_dialect_gives_the_same_numbers(seed, tmp_path):
         rows, names = [[str(k), *row] for k, row in enumerate(rows)], ["", *names]
     quote = pick("{}", '"{}"').format
     lines = [separator.join(map(quote, row)) for row in [names] * has_header + rows]
-    lines.insert(rng.integers(len(lines)), "")
+    # Amid a single column, a blank line may be a missing sample.
+    lines.insert(rng.integers(len(lines)) * (len(names) > 1), "")
     lines.insert(rng.integers(2, len(lines)), "# checked, 3.5 of 4")
     preamble = pick([], ["% run 12; gain 0.5"], ['A "title', ""]) if has_header else []
     text = pick("", "\ufeff") + pick("\n", "\r\n", "\r").join(preamble + lines) + pick("", "\n\n")
@@ -103,6 +104,16 @@ def test_damaged_files_raise_only_input_errors(suffix, tmp_path):
         ["t,x,y", "[s],[m],[m]", *ROWS],
         ["Recorded 3.1.2020,,", "rate,2.0,", ",left,left", "Time（s）,x,y", *ROWS],
         ["# t x y", *(row.replace(",", " ") for row in ROWS)],
+        ["# Columns: time,x,y", *ROWS],
+        ["Columns: time,x,y", *ROWS],
+        ["# Columns: t, x, y", "# Units: s, m, m", "# By Ann, Bo, Cy", *ROWS],
+        ["# Spalten: time,x,y", *ROWS],
+        ["## column names = [t, x, y]", *ROWS],
+        ["% Fields: time x y", *ROWS],
+        ["# Columns: time x y", *(row.replace(",", " ") for row in ROWS)],
+        ["# Columns: time, x, y", *(row.replace(",", " ") for row in ROWS)],
+        ["# time,x,y", *(row.replace(",", "\t") for row in ROWS)],
+        ["Time / s,x,y", *ROWS],
         ["t,x,y,", *(row + "," for row in ROWS)],
         ["t,x,y", *ROWS[:2], ",,", *ROWS[2:]],
         ["t,x,y", *(f"row{k},{row}" for k, row in enumerate(ROWS))],
@@ -119,6 +130,11 @@ def test_numbers_as_names_are_not_a_sample(read):
     for header in ("0,1,2", "time,1,2", "t,400,450"):
         np.testing.assert_array_equal(read(header, *ROWS).states[0], VALUES)
     assert read("0,1", "0.1,0.9", "0.2,0.7", "0.3,0.6").states[0][0] == 1
+
+
+def test_blank_lines_that_cannot_be_samples_of_a_single_column(read):
+    for lines in (["x", "", "0.5", "0.1", "0.3", "", ""], ["x", "", "0.5", "", "0.1", "", "0.3"]):
+        assert read(*lines, dt=1).states[0].flatten().tolist() == [0.5, 0.1, 0.3]
 
 
 def test_separators_inside_cells(read):
@@ -145,6 +161,12 @@ def test_a_nameless_count_is_time_only_if_nothing_else_is(read):
         (["t,x,y", *ROWS, ",1.0,2.0"], {}, "Line 7 has no time"),
         (["t,x,y", *ROWS, "2.5,1"], {}, "Line 7 has 2 cells"),
         (["x,y", *BARE[:2], ",", *BARE[2:]], {"dt": 1}, "Line 4 has no values"),
+        (["x", "0.5", "0.1", "", "0.3"], {"dt": 1}, "Line 4 has no values"),
+        (["0.5", " ", "0.1"], {"dt": 1}, "Line 2 has no values"),
+        (["x", "0.5", "", "0.1", "", "", "", "0.3"], {"dt": 1}, "has no values"),
+        (["x", "inf", "0.1", "0.3"], {"dt": 1}, "inf on line 2"),
+        (["x", "#DIV/0!", "0.1", "0.3"], {"dt": 1}, "on line 2"),
+        (["run,x", "a,0.5", "a,0.1", "A,0.2", "A,0.3"], {"dt": 1}, "spell them alike"),
         (["frame,x", "1,0.5", "2,0.1", "3,0.2", "7,0.3"], {"dt": 1}, "jump on line 5"),
         (["run,x", *(f"{k // 2 % 2},0.{k}" for k in range(6))], {"dt": 1}, "starts again"),
         (["trial,x", "a,1.5", "a,2.5", "Total,4.0"], {"dt": 1}, "Line 4 shares its trial"),

@@ -1,4 +1,4 @@
-"""`attribute` and `predict` read a batch as `explain` does. The model's own forward is the judge."""
+"""`attribute` and `predict` read a batch as `explain` does, judged by the model itself."""
 
 import pickle
 from dataclasses import replace

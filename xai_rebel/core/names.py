@@ -1,4 +1,4 @@
-"""Turns users' labels into identifiers that are safe inside printed equations."""
+"""Users' labels: when two are the same, and identifiers that are safe in printed equations."""
 
 import keyword
 import re
@@ -9,9 +9,6 @@ from collections.abc import Iterable
 RESERVED = frozenset(
     ("t", "sin", "cos", "tan", "exp", "log", "tanh", "relu", "sqrt", "Abs")
 ) | frozenset(("Float", "Integer", "Rational", "Symbol", "Function"))
-TIME_NAME = re.compile(
-    r"(t|times?|timestamps?|years?|days?|seconds)([ _]?[(\[].*|[ _]([mu]?s|sec|min))?", re.I
-)
 
 
 def numbered(prefix: str, count: int) -> tuple[str, ...]:
@@ -31,3 +28,10 @@ def identifiers(labels: Iterable[object], taken: Iterable[str] = ()) -> tuple[st
         used.add(name)
         names.append(name)
     return tuple(names)
+
+
+def folded(label: str) -> str:
+    """What spellings of one label share, whatever their case, spacing, encoding or full stop."""
+    text = unicodedata.normalize("NFKC", label).casefold()
+    visible = "".join(c for c in text if unicodedata.category(c) != "Cf")
+    return " ".join(visible.split()).removesuffix(".")

@@ -9,7 +9,8 @@ import torch
 from torch import Tensor
 
 from xai_rebel.core.errors import InputError
-from xai_rebel.core.names import TIME_NAME, identifiers, numbered
+from xai_rebel.core.names import identifiers, numbered
+from xai_rebel.core.times import in_seconds
 
 
 @dataclass(frozen=True)
@@ -52,11 +53,18 @@ def as_trajectories(
     names: Sequence[str] | None = None,
     input_names: Sequence[str] | None = None,
 ) -> Trajectories:
-    """Checks a `(time, variable)` array, tensor or DataFrame, or a list of them, one per trial."""
+    """Checks a `(time, variable)` array, tensor or DataFrame, or a list of them, one per trial.
+
+    A DataFrame's columns have the roles that `read_series` gives them, unless `names` names all.
+    """
     if isinstance(x, Trajectories):
         return x
-    if times is None and names is None:
-        x, times = _without_time_column(x, dt)
+    frames = list(x) if isinstance(x, list | tuple) and x else [x]
+    is_tabular = all(hasattr(frame, "columns") and hasattr(frame, "index") for frame in frames)
+    if is_tabular and (names is None or len(names) != frames[0].shape[1]):
+        from xai_rebel.core.frames import split_frames  # Whoever passes arrays needs no pandas.
+
+        x, times, inputs = split_frames(frames, dt, times, inputs)
     states, labels = as_trials(x, "the data")
     if inputs is None:
         drives, input_labels = tuple(s[:, :0] for s in states), None
@@ -76,34 +84,6 @@ def as_trajectories(
     return Trajectories(
         states, drives, float(dt), variables, channels, (False,) * len(states), clocks
     )
-
-
-def _without_time_column(x: Any, dt: float | None) -> tuple[Any, Any]:
-    """DataFrames less their rising column of times if they have one, and those times."""
-    frames = list(x) if isinstance(x, list | tuple) and x else [x]
-    for label in getattr(frames[0], "columns", ()):
-        is_named = label != "T" and TIME_NAME.fullmatch(str(label))  # T is a temperature
-        if is_named and all(
-            label in getattr(frame, "columns", ()) and frame[label].is_monotonic_increasing
-            for frame in frames
-        ):
-            times = [in_seconds(frame[label]) for frame in frames]
-            step = np.median(np.concatenate([np.diff(own) for own in times]))
-            if dt is not None and not np.isclose(step, dt, rtol=0.01, atol=0):
-                raise InputError(
-                    f"Column {label} is taken for time, and advances by {step:g} where dt is "
-                    f"{dt:g}: leave out dt, or drop or rename that column."
-                )
-            return [frame.drop(columns=label) for frame in frames], times
-    return x, None
-
-
-def in_seconds(times: Any) -> Any:
-    """Dates and durations would otherwise pass for counts of nanoseconds."""
-    if getattr(getattr(times, "dtype", None), "kind", "") not in ("M", "m"):
-        return times
-    ticks = np.asarray(getattr(times, "values", times))
-    return (ticks - np.fmin.reduce(ticks)) / np.timedelta64(1, "s")
 
 
 def as_trials(x: Any, what: str) -> tuple[tuple[Tensor, ...], list[str] | None]:

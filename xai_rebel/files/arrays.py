@@ -6,7 +6,7 @@ import numpy as np
 import pandas as pd
 
 from xai_rebel.core.errors import InputError
-from xai_rebel.core.names import TIME_NAME
+from xai_rebel.core.times import TIME_NAME
 
 
 def read_arrays(path: Path, name: str | None, transpose: bool) -> pd.DataFrame:

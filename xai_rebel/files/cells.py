@@ -1,19 +1,24 @@
-"""Finds the header and the numbers in rows of text cells."""
+"""Finds the header and the body of a table in rows of text cells."""
 
 import re
 from collections import Counter
+from collections.abc import Callable
 from itertools import pairwise
 
 import numpy as np
 import pandas as pd
 
+from xai_rebel.core.columns import MISSING, NUMBER
 from xai_rebel.core.errors import InputError
+from xai_rebel.core.times import TIME_NAME
 
-MISSING = frozenset(("", "na", "nan", "-nan", "n/a", "#n/a", "null", "none"))
-NUMBER = re.compile(r"[-+−]?(\d+\.?\d*|\.\d+|\d*,\d+)([eE][-+−]?\d+)?", re.ASCII)
 WHOLE = re.compile(r"-?\d+", re.ASCII)
 # A spreadsheet's errors, such as #DIV/0!, are not comments.
-COMMENT = re.compile(r"(#(?![A-Z/0]+[!?]$|N/A$)|%|//|```)\s*")
+COMMENT = re.compile(r"(#+(?!#|[A-Z/0]+[!?]$|N/A$)|%+|//|```)\s*")
+# No name of a column: infinity, such an error, or a number in a form that is not read.
+SPOILT = re.compile(r"[-+−]?inf(inity)?|#[A-Z/0]+[!?]|\(?\d*[.．]\d+[-)]?", re.I)
+# What introduces the names in a header, as in `# Columns: time, x`.
+CAPTION = re.compile(r"(\w+ )?(col(umn)?s?|fields?|headers?|names|variables|format) ?[:=]\s*", re.I)
 UNIT = re.compile(
     r"[(\[].*[)\]]|[-–%]*|a\.?u\.?|sec|min|deg|rad|°C|[pnuµμmck]?(s|m|g|V|A|M|Hz|Pa)(/.+)?"
 )
@@ -25,7 +30,7 @@ Row = list[str]
 def table_of(rows: list[Row], transpose: bool = False) -> pd.DataFrame:
     """The index holds line numbers. Without a header, columns are numbered from 1.
 
-    `attrs["empty_line"]` is the first line amid the data that has cells but no values.
+    `attrs["empty_line"]` is the first line amid the data that may be a sample without values.
     """
     lines = {k: [cell.strip() for cell in row] for k, row in enumerate(rows, 1)}
     filled = {k: row for k, row in lines.items() if any(row)}
@@ -47,9 +52,37 @@ def table_of(rows: list[Row], transpose: bool = False) -> pd.DataFrame:
     places = [k for k in range(width) if used[k] or (header and header[k])]
     table = _parsed(table[places])
     table.columns = [header[k] for k in places] if header else range(1, len(places) + 1)
-    empty = (k for k, row in lines.items() if first < k < last and row and k not in filled)
-    table.attrs["empty_line"] = next(empty, None)
+    empty = [k for k in range(first, last) if k not in filled]
+    # In a single column a missing sample is a blank line, unless one follows every sample.
+    is_double_spaced = len(body) > 2 and empty == list(range(first + 1, last, 2))
+    if width > 1 or is_double_spaced:
+        empty = [k for k in empty if lines[k]]
+    table.attrs["empty_line"] = next(iter(empty), None)
     return table
+
+
+def text_table(rows: list[Row], is_header: Callable[[Row], bool]) -> pd.DataFrame | None:
+    """The rows beneath the first header, by line number. Titles above it are passed over."""
+    lines = {k: [cell.strip() for cell in row] for k, row in enumerate(rows, 1) if any(row)}
+    first = next((k for k, row in lines.items() if is_header(_uncommented(row))), None)
+    if first is None:
+        return None
+    header, body = _uncommented(lines[first]), {k: row for k, row in lines.items() if k > first}
+    width = len(header)
+    for line, row in body.items():
+        if any(row[width:]) and not COMMENT.match(row[0]):
+            raise InputError(
+                f"Line {line} has {len(row)} cells and the header {width}: put quotes around a "
+                "cell that holds the separator."
+            )
+    return pd.DataFrame([(row + [""] * width)[:width] for row in body.values()], list(body), header)
+
+
+def _uncommented(row: Row) -> Row:
+    comment = COMMENT.match(row[0])
+    first = row[0][comment.end() if comment else 0 :]
+    caption = CAPTION.match(first)
+    return [first[caption.end() if caption else 0 :], *row[1:]]
 
 
 def _numeric(row: Row) -> frozenset[int]:
@@ -88,7 +121,7 @@ def _is_flawed_sample(row: Row, below: Row, columns: frozenset[int]) -> bool:
     cells = [row[k] for k in sorted(columns)]
     numbers = [cell for cell in cells if NUMBER.fullmatch(cell)]
     if not numbers:
-        return any(cells) and all(cell.lower() in MISSING for cell in cells)
+        return any(cells) and all(c.lower() in MISSING or SPOILT.fullmatch(c) for c in cells)
     if not all(map(WHOLE.fullmatch, numbers)):
         return True
     # Whole numbers may be names, as in `time,1,2,3` or pandas' `,0,1,2`.
@@ -105,14 +138,37 @@ def _header(above: list[Row], used: np.ndarray) -> Row:
     for row in reversed(above):
         comment = COMMENT.match(row[0])
         names = [row[0][comment.end() if comment else 0 :], *row[1:]]
-        names = names[1:] if comment and len(names) > width and not names[0] else names
+        is_captioned = bool(CAPTION.match(" ".join(names).strip()))
+        if comment or is_captioned:
+            names = _listed_names(names, width, count)
         given = list(filter(None, names))
         # Row numbers may go unnamed: pandas leaves their cell empty, and R leaves it out.
         has_index = names[:1] == [""] or (count > 2 and not comment)
         if len(given) >= max(count - has_index, 1) and not any(names[width:]):
-            rank = all(map(UNIT.fullmatch, names)), bool(comment), len(set(given)) < len(given)
+            is_aside = bool(comment) and not is_captioned
+            rank = all(map(UNIT.fullmatch, names)), is_aside, len(set(given)) < len(given)
             candidates.append((rank, ([""] * (end - len(names)) + names + [""] * width)[:width]))
     return min(candidates, key=lambda pair: pair[0])[1] if candidates else []
+
+
+def _listed_names(cells: Row, width: int, count: int) -> Row:
+    """The names in a comment, less any caption. It may part them otherwise than the data do."""
+    text = "\t".join(cells)
+    caption = CAPTION.match(text.replace("\t", " ").lstrip())
+    if caption:
+        text = text.lstrip()[caption.end() :]
+    elif text.count(":") == 1:
+        text = re.sub(r"^\t?[^\W\d]+:\s*(?=\S)", "", text)
+    text = re.sub(r"^\s*[(\[]([^()\[\]]*)[)\]]\s*$", r"\1", text)
+    own = [name.strip(" ,;") for name in text.split("\t")]
+    own = own[1:] if len(own) > width and not own[0] else own
+    if len(list(filter(None, own))) == count:
+        return own
+    for names in (re.split(r"\s*[,;|]\s*", text.replace("\t", " ").strip()), text.split()):
+        # Without a caption or a name for time, so many words may be mere prose.
+        if len(names) == count and (caption or any(map(TIME_NAME.fullmatch, names))):
+            return names
+    return own
 
 
 def _pointed(cell: str) -> str:

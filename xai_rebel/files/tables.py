@@ -1,35 +1,63 @@
-"""Reads text, spreadsheet and array files into one grid of named columns."""
+"""Reads text, spreadsheet and array files as tables of numbers or of text."""
 
 import csv
 import re
 import zlib
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from zipfile import BadZipFile, ZipFile
 
 import pandas as pd
 
+from xai_rebel.core.columns import NUMBER
 from xai_rebel.core.errors import InputError
 from xai_rebel.files.arrays import choose, read_arrays
-from xai_rebel.files.cells import COMMENT, NUMBER, SAMPLED_ROWS, Row, table_of
+from xai_rebel.files.cells import COMMENT, SAMPLED_ROWS, Row, table_of, text_table
 
 ARRAY_SUFFIXES = ".npy", ".npz", ".mat"
 # Text takes about twenty times its size in memory while it is parsed.
 MOST_ARRAY_MB, MOST_TEXT_MB = 1000, 200
+MOST_LINES_IN_A_CELL = 20
 SEPARATORS = "\t", ";", ",", "|", " "
 
 
 def read_table(path: Path, array: str | None = None, transpose: bool = False) -> pd.DataFrame:
     """Columns that hold numbers are float. Without a header, columns are numbered from 1."""
-    if not path.is_file():
-        raise InputError(f"There is no file {path}: check the path.")
-    suffix = path.suffix.lower()
-    try:
-        _check_size(path, suffix)
+    with _reading(path) as suffix:
         if suffix in ARRAY_SUFFIXES:
             return read_arrays(path, array, transpose)
+        if suffix != ".xlsx":
+            return _read_text(_lines(path), transpose)
+        sheets = _sheets(path)
+        numeric = [
+            name
+            for name, rows in sheets.items()
+            if sum(any(map(NUMBER.fullmatch, row)) for row in rows) > 1
+        ]
+        return table_of(sheets[choose(numeric, array, path)], transpose)
+
+
+def read_text_table(path: Path, is_header: Callable[[Row], bool]) -> pd.DataFrame | None:
+    """The cells as text under the first row that `is_header`, or None if no row is."""
+    with _reading(path) as suffix:
         if suffix == ".xlsx":
-            return table_of(_read_sheet(path, array), transpose)
-        return _read_text(path.read_text(encoding="utf-8-sig").split("\n"), transpose)
+            grids = list(_sheets(path).values())
+        else:
+            lines = _lines(path)
+            grids = [_split(lines, separator) for separator in SEPARATORS]
+    tables = (text_table(rows, is_header) for rows in grids)
+    return next((table for table in tables if table is not None), None)
+
+
+@contextmanager
+def _reading(path: Path) -> Iterator[str]:
+    """Gives the suffix, and words whatever goes wrong with the file."""
+    if not path.is_file():
+        raise InputError(f"There is no file {path}: check the path.")
+    try:
+        _check_size(path, path.suffix.lower())
+        yield path.suffix.lower()
     except (InputError, PermissionError):
         raise
     except UnicodeDecodeError:
@@ -51,11 +79,13 @@ def _check_size(path: Path, suffix: str) -> None:
         raise InputError(f"{path.name} holds more than {most} MB: save a part of it.")
 
 
-def _read_sheet(path: Path, name: str | None) -> list[Row]:
+def _sheets(path: Path) -> dict[str, list[Row]]:
     sheets = pd.read_excel(path, None, header=None, dtype=str, na_filter=False, engine="openpyxl")
-    rows = {key: sheet.fillna("#ERROR!").to_numpy().tolist() for key, sheet in sheets.items()}
-    numeric = [k for k in rows if sum(any(map(NUMBER.fullmatch, row)) for row in rows[k]) > 1]
-    return rows[choose(numeric, name, path)]
+    return {name: sheet.fillna("#ERROR!").to_numpy().tolist() for name, sheet in sheets.items()}
+
+
+def _lines(path: Path) -> list[str]:
+    return path.read_text(encoding="utf-8-sig").split("\n")
 
 
 def _read_text(lines: list[str], transpose: bool) -> pd.DataFrame:
@@ -85,10 +115,26 @@ def _read_text(lines: list[str], transpose: bool) -> pd.DataFrame:
 def _split(lines: list[str], separator: str) -> list[Row]:
     if separator == " ":
         lines = [re.sub(r"[ \t]+", " ", line.strip()) for line in lines]
-    # One line at a time, so that a stray quote in a title cannot swallow the rest.
-    return [
-        next(csv.reader([line], delimiter=separator, skipinitialspace=separator != "\t"))
-        if '"' in line
-        else line.split(separator) * bool(line.strip(" "))
-        for line in lines
-    ]
+    rows: list[Row] = []
+    is_padded = separator != "\t"
+    while len(rows) < len(lines):
+        line = lines[len(rows)]
+        if '"' not in line:
+            rows.append(line.split(separator) * bool(line.strip(" ")))
+            continue
+        record = _record_at(lines, len(rows), separator)
+        cells = csv.reader([" ".join(record)], delimiter=separator, skipinitialspace=is_padded)
+        # The further lines of a record become comments, which keeps the lines' numbers.
+        rows += [next(cells)] + [["#"]] * (len(record) - 1)
+    return rows
+
+
+def _record_at(lines: list[str], first: int, separator: str) -> list[str]:
+    """One line, or several if a quoted cell runs on. A title's stray quote swallows nothing."""
+    record = lines[first : first + 1]
+    if record[0].count('"') % 2 and separator in record[0].rpartition('"')[0]:
+        for line in lines[first + 1 : first + MOST_LINES_IN_A_CELL]:
+            record.append(line)
+            if line.count('"') % 2:
+                return record
+    return record[:1]

@@ -1,4 +1,4 @@
-"""Tells which of a table's columns hold the time, the trial or a mere row number."""
+"""The columns of a table, and the signs of time, trials and mere row numbers among them."""
 
 import re
 import unicodedata
@@ -8,18 +8,49 @@ import numpy as np
 import pandas as pd
 
 from xai_rebel.core.errors import InputError
-from xai_rebel.core.names import TIME_NAME
+from xai_rebel.core.times import TIME_NAME, in_seconds
 
+MISSING = frozenset(("", "na", "nan", "-nan", "n/a", "#n/a", "null", "none"))
+NUMBER = re.compile(r"[-+−]?(\d+\.?\d*|\.\d+|\d*,\d+)([eE][-+−]?\d+)?", re.ASCII)
 TRIAL_NAME = re.compile(r"(trial|run)s?([ _]?id)?", re.I)
+# Names of time that count as such only for a column that rises in even steps.
+TEMPERATURE_NAME = re.compile(r"T|T_s|[Tt]_min|[Tt][ _]?[(\[].*[KCF℃][)\]]")
 INDEX_NAME = re.compile(r"|index|idx|id|unnamed: 0|row|sample|step|scan|frame", re.I)
 
 
 @dataclass(frozen=True)
 class Columns:
-    """`table` has its columns numbered from 0. A file without a header has the labels 1, 2, …"""
+    """`table` has its columns numbered from 0, and line numbers as its index.
+
+    Columns of numbers are float and the others text. A file without a header has the labels 1, 2, …
+    """
 
     table: pd.DataFrame
     labels: list[str]
+    dated: tuple[int, ...] = ()
+    # The first line amid the data that has no values.
+    empty_line: int | None = None
+
+    @classmethod
+    def of_table(cls, table: pd.DataFrame) -> "Columns":
+        """From a table as the readers of files give it."""
+        labels = list(map(str, table.columns))
+        numbered = table.set_axis(range(len(labels)), axis=1)
+        return cls(numbered, labels, empty_line=table.attrs.get("empty_line"))
+
+    @classmethod
+    def of_frame(cls, frame: pd.DataFrame) -> "Columns":
+        """From a user's DataFrame, whose index becomes a column and whose dates become seconds."""
+        if frame.empty:
+            raise InputError("The DataFrame is empty: give one row per sample.")
+        if not frame.index.equals(pd.RangeIndex(len(frame))) or frame.index.name is not None:
+            nameless = "time" if frame.index.dtype.kind in "Mm" else ""
+            names = [name or nameless for name in frame.index.names]
+            frame = frame.reset_index(names=names, allow_duplicates=True)
+        columns = [_as_numbers(column) for _, column in frame.items()]
+        table = pd.DataFrame(dict(enumerate(columns)), range(1, len(frame) + 1))
+        dated = tuple(k for k, dtype in enumerate(frame.dtypes) if dtype.kind in "Mm")
+        return cls(table, list(map(str, frame.columns)), dated)
 
     def place(self, name: str | int) -> int:
         """The column of this name in any letter case, or else of this number."""
@@ -59,10 +90,9 @@ class Columns:
 
     def time(self, among: list[int], trial: int | None) -> int | None:
         for k in self.named(TIME_NAME, among):
-            # A lone T that goes up and down is a temperature or the like.
-            if self.labels[k] != "T" or self._is_even(k, trial):
+            if not TEMPERATURE_NAME.fullmatch(self.labels[k]) or self._is_even(k, trial):
                 return k
-        return None
+        return next((k for k in self.dated if k in among), None)
 
     def clock(self, among: list[int], trial: int | None) -> int | None:
         """A first column that looks like time: a growing variable rises too, but not evenly."""
@@ -76,3 +106,13 @@ class Columns:
         steps = self.steps(column, trial)
         usual = steps.median() if len(steps) else 0
         return bool(usual > 0 and np.isclose(steps, usual, rtol=0.02, atol=0).mean() > 0.9)
+
+
+def _as_numbers(column: pd.Series) -> np.ndarray:
+    """Floats if the column holds nothing but real numbers, dates or durations; otherwise text."""
+    if column.dtype.kind in "Mm":
+        return in_seconds(column)
+    numbers = pd.to_numeric(column, errors="coerce")
+    if numbers.dtype.kind in "fiub" and (numbers.notna() | column.isna()).all():
+        return numbers.to_numpy(float, na_value=np.nan)
+    return np.array(list(map(str, column)), object)
