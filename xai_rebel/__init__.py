@@ -3,6 +3,8 @@
 from importlib import import_module
 from typing import Any
 
+from xai_rebel.core.display import Displayed as _Displayed
+
 # Names load on first use, so that `xai-rebel --help` does not wait for torch.
 _HOMES = {
     "Equations": "core.equations",
@@ -63,3 +65,13 @@ def __getattr__(name: str) -> Any:
 
 def __dir__() -> list[str]:
     return __all__
+
+
+def _notebook_summary(result: Any) -> str:
+    from xai_rebel.report.page import summary_html  # Matplotlib is slow to import.
+
+    return summary_html(result)
+
+
+# Results lie beneath the reports and know nothing of them. The two meet here, above every layer.
+_Displayed.renderer = _notebook_summary

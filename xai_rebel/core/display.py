@@ -1,11 +1,13 @@
 """How results look in a notebook."""
 
-from importlib import import_module
+from collections.abc import Callable
+from typing import Any, ClassVar
 
 
 class Displayed:
-    """Shows the opening of the result's report in Jupyter."""
+    """Shown in Jupyter by the `renderer` that a higher layer supplies, and otherwise as text."""
 
-    def _repr_html_(self) -> str:
-        # By name, because the report layer lies above every result and is slow to import.
-        return import_module("xai_rebel.report.page").summary_html(self)
+    renderer: ClassVar[Callable[[Any], str] | None] = None
+
+    def _repr_html_(self) -> str | None:
+        return None if Displayed.renderer is None else Displayed.renderer(self)
