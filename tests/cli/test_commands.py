@@ -1,11 +1,13 @@
+import io
 import json
 import subprocess
 import sys
+from pathlib import Path
 
 import numpy as np
 import pytest
 
-from xai_rebel.cli.main import main
+from xai_rebel.cli.main import app, main
 
 
 @pytest.fixture
@@ -71,3 +73,42 @@ def test_a_bad_file_gets_one_line(command, tmp_path, verb, content):
 def test_help_does_not_load_the_heavy_libraries():
     check = "import sys, xai_rebel.cli.main; sys.exit(bool({'torch', 'numpy'} & set(sys.modules)))"
     assert subprocess.run([sys.executable, "-c", check], check=False).returncode == 0
+
+
+@pytest.fixture
+def printing_to(monkeypatch):
+    def run(stream, *arguments):
+        monkeypatch.setattr(sys, "stdout", stream)
+        monkeypatch.setattr(sys, "argv", ["xai-rebel", *map(str, arguments)])
+        with pytest.raises(SystemExit) as stop:
+            main()
+        stream.flush()
+        return stop.value.code
+
+    return run
+
+
+@pytest.mark.parametrize("verb", [info.callback.__name__ for info in app.registered_commands])
+def test_help_prints_in_any_encoding(printing_to, verb):
+    stream = io.TextIOWrapper(io.BytesIO(), "ascii")
+    assert not printing_to(stream, verb, "--help")
+    assert b"--seed" in stream.buffer.getvalue()
+
+
+def test_a_name_that_the_output_cannot_encode_is_escaped(printing_to, decay):
+    decay.write_text(decay.read_text().replace("mass", "ρ"), encoding="utf-8")
+    stream = io.TextIOWrapper(io.BytesIO(), "cp1252")
+    assert not printing_to(stream, "identify", decay, "--degree", 1)
+    assert rb"d\u03c1/dt = -0.5*\u03c1" in stream.buffer.getvalue()
+
+
+def test_everything_is_saved_before_anything_is_printed(printing_to, tmp_path):
+    class Full(io.StringIO):
+        def write(self, text):
+            raise OSError("No space left")
+
+    saved = Path(__file__).parents[1] / "files" / "format1" / "explanation.rebel"
+    options = "--methods", "equations", "--samples", 10, "--out", tmp_path
+    assert "No space left" in printing_to(Full(), "attribute", saved, *options)
+    written = {"result.json", "result.rebel", "report.html", "attributions.csv", "terms.csv"}
+    assert {path.name for path in tmp_path.iterdir()} == written

@@ -82,7 +82,7 @@ def describe(result: "Attribution") -> str:
         if len(edges):
             lines += ["", f"Strongest drives of the network's {level} (sd per step):"]
         lines += [
-            f"  {source} → {target}: mean {mean:+.2g}, root mean square {strength:.2g}"
+            f"  {source} -> {target}: mean {mean:+.2g}, root mean square {strength:.2g}"
             for source, target, mean, strength in edges.itertuples(index=False)
         ]
     return "\n".join(lines)

@@ -76,7 +76,9 @@ def attribute(
             methods=chosen,
             seed=seed,
         )
-    show(result, out, json, Path(file).name)
-    if out is not None:
-        result.to_frame().to_csv(out / "attributions.csv")
-        result.terms.to_csv(out / "terms.csv")
+
+    def write_tables(folder: Path) -> None:
+        result.to_frame().to_csv(folder / "attributions.csv")
+        result.terms.to_csv(folder / "terms.csv")
+
+    show(result, out, json, Path(file).name, write_more=write_tables)

@@ -1,6 +1,7 @@
 """`xai-rebel drift`."""
 
 from enum import StrEnum
+from pathlib import Path
 from typing import Annotated, Any
 
 import typer
@@ -77,14 +78,16 @@ def drift(
 
             extras["sparse"] = found = sparse_drift(data, **model)
             extras["second_opinion"] = second_opinion(posterior, found.system)
-    show(posterior, out, json, file.name, **extras)
-    if out is not None:
+
+    def write_figures(folder: Path) -> None:
         from xai_rebel.report.drift_figures import posterior_figures
 
         if posterior.chains is not None:
-            np.save(out / "draws.npy", posterior.draws)
+            np.save(folder / "draws.npy", posterior.draws)
         for name, figure in posterior_figures(posterior).items():
-            figure.savefig(out / f"{name}.png", dpi=150)
+            figure.savefig(folder / f"{name}.png", dpi=150)
+
+    show(posterior, out, json, file.name, write_more=write_figures, **extras)
 
 
 def _numbers(text: str | None) -> Any:

@@ -10,6 +10,7 @@ from xai_rebel.cli.batch import batch
 from xai_rebel.cli.drift import drift
 from xai_rebel.cli.explain import explain
 from xai_rebel.cli.identify import identify
+from xai_rebel.cli.output import print_any_character
 from xai_rebel.cli.stability import stability
 from xai_rebel.cli.train import train
 from xai_rebel.core.errors import InputError
@@ -20,6 +21,7 @@ app = typer.Typer(
     add_completion=False,
     pretty_exceptions_enable=False,
     rich_markup_mode=None,
+    callback=print_any_character,
 )
 for command in (explain, identify, stability, attribute, drift, train, batch):
     app.command()(command)

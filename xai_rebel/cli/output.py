@@ -4,8 +4,9 @@ import json
 import os
 import re
 import sys
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager
+from io import TextIOWrapper
 from pathlib import Path
 from typing import Any, Protocol
 
@@ -67,22 +68,40 @@ def _compiling_announced() -> AbstractContextManager[Any]:
 
 
 def show(
-    result: Result, out: Path | None, as_json: bool, title: str = "", **extras: Result
+    result: Result,
+    out: Path | None,
+    as_json: bool,
+    title: str = "",
+    *,
+    write_more: Callable[[Path], None] = lambda out: None,
+    **extras: Result,
 ) -> None:
-    """Prints the result, and writes it into `out` as JSON, saved whole, and as a page."""
+    """Writes the result into `out` as JSON, saved whole, and as a page, and then prints it.
+
+    Printing comes last because it can fail, as into a closed pipe, and the work must not be lost.
+    """
     parts = {name: extra.to_dict() for name, extra in extras.items()}
     data = json.dumps(result.to_dict() | parts, allow_nan=False)
-    print(data if as_json else "\n\n".join(map(str, (result, *extras.values()))), flush=True)
-    if out is None:
-        return
-    from xai_rebel.core.atomic import write_atomically
-    from xai_rebel.files.saving import save
-    from xai_rebel.report.page import write_report
+    try:
+        if out is not None:
+            from xai_rebel.core.atomic import write_atomically
+            from xai_rebel.files.saving import save
+            from xai_rebel.report.page import write_report
 
-    write_atomically(out / "result.json", data + "\n")
-    save(result, out / "result.rebel")
-    page = write_report(result, out, *extras.values(), title=title)
-    print(f"Report: {page}", file=sys.stderr)
+            write_atomically(out / "result.json", data + "\n")
+            save(result, out / "result.rebel")
+            page = write_report(result, out, *extras.values(), title=title)
+            write_more(out)
+    finally:  # Nor is it lost on a full disk.
+        print(data if as_json else "\n\n".join(map(str, (result, *extras.values()))), flush=True)
+    if out is not None:
+        print(f"Report: {page}", file=sys.stderr)
+
+
+def print_any_character() -> None:
+    """Redirected output is cp1252 on Windows, which lacks some signs and many users' names."""
+    if isinstance(sys.stdout, TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")
 
 
 def check_folder(out: Path | None) -> Path | None:
