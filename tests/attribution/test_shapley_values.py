@@ -148,3 +148,14 @@ def test_shap_keeps_more_than_ten_players_and_repeats(planted):
     assert first.values["shap"].local.all()
     assert (first.values["shap"].local == second.values["shap"].local).all()
     assert first.agreement["equations"].local_error < 1e-3
+
+
+@pytest.mark.parametrize("unit", [1e-14, 1e9])
+def test_values_scale_with_each_outputs_unit(planted, unit):
+    explanation = planted(["0.5*x0 + u0 + 0.5*u1", "0.2*x1 - 0.6*x0 + 0.4*u0*u2"], 3)
+    before = attribute(explanation, target="output", horizon=3, samples=8)
+    units = np.array([unit, unit, 1, unit])
+    explanation.network.observation.weight.mul_(torch.from_numpy(units)[:, None])
+    after = attribute(explanation, target="output", horizon=3, samples=8)
+    for method, values in after.values.items():
+        np.testing.assert_allclose(values.local / units, before.values[method].local, atol=1e-7)

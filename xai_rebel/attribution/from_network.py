@@ -39,9 +39,11 @@ def kernel_shap(game: Game, seed: int) -> Values:
     shap, (narrow, directions) = library_for("shap"), _with_few_targets(game)
     count, budget = len(game.samples.starts), KERNEL_COALITIONS + 2 * game.size
     local = np.empty((count, game.size, len(directions)))
+    # shap sets values below 1e-10 to zero, so it is given each target in units of its effects.
+    units = _typical_sizes(narrow.ends[1] - narrow.ends[0])
 
     def worth(row: int, coalitions: np.ndarray) -> np.ndarray:
-        return narrow.worth(coalitions, np.array([row]))[0]
+        return narrow.worth(coalitions, np.array([row]))[0] / units
 
     # An explainer per sample, since what no player owns differs from sample to sample.
     with _seeded_numpy(seed):
@@ -50,7 +52,7 @@ def kernel_shap(game: Game, seed: int) -> Values:
             explainer = shap.KernelExplainer(partial(worth, row), np.zeros((1, game.size)))
             # By default it would keep only ten players.
             values = explainer.shap_values(np.ones(game.size), nsamples=budget, l1_reg=False)
-            local[row] = values.reshape(game.size, -1)
+            local[row] = values.reshape(game.size, -1) * units
     return Values(local @ directions, *game.ends, 2**game.size - 2 <= budget)
 
 
@@ -72,6 +74,12 @@ def integrated_gradients(game: Game) -> Values:
             )
             local[rows.numpy(), :, target] = values.detach().numpy()
     return Values(local @ directions, *game.ends, False)
+
+
+def _typical_sizes(effects: np.ndarray) -> np.ndarray:
+    """Each target's median effect over the samples in which it has one; otherwise 1."""
+    sizes = np.ma.masked_equal(np.ma.masked_invalid(np.abs(effects)), 0)
+    return np.ma.median(sizes, axis=0).filled(1.0)
 
 
 def _with_few_targets(game: Game) -> tuple[Game, np.ndarray]:
