@@ -1,5 +1,6 @@
 """A library of SymPy terms, and its translation into the kernels' instructions."""
 
+import cmath
 import operator
 from collections.abc import Callable, Mapping, Sequence
 from functools import reduce
@@ -42,6 +43,20 @@ _IN_TORCH: dict[int, Callable[..., Tensor]] = {
     kernels.TANH: torch.tanh,
     kernels.RELU: torch.relu,
 }
+
+
+def value_of(constant: sympy.Expr) -> float:
+    """Worked out from the inside in doubles. SymPy itself would never finish 10^10^10^10."""
+    arguments = [sympy.Float(value_of(argument)) for argument in constant.args]
+    try:
+        value = complex(constant.func(*arguments) if arguments else constant)
+    except (TypeError, ArithmeticError):
+        value = cmath.nan
+    if value.imag or not cmath.isfinite(value):
+        raise InputError(
+            "A term holds a constant that is not a real number below 1e308: correct that term."
+        )
+    return value.real
 
 
 class Library:
@@ -148,8 +163,8 @@ class Library:
         return self._slot_of[term]
 
     def _translate(self, term: sympy.Expr) -> int:
-        if term.is_number and term.is_real:
-            return self._emit(kernels.CONSTANT, 0, 0, float(term))
+        if term.is_number:
+            return self._emit(kernels.CONSTANT, 0, 0, value_of(term))
         if term.is_Symbol:
             known = ", ".join((*self.names, *self.input_names, "t"))
             raise InputError(f"A term contains the unknown symbol {term}: use only {known}.")
@@ -157,16 +172,23 @@ class Library:
             operation = kernels.ADD if term.is_Add else kernels.MULTIPLY
             return reduce(lambda a, b: self._emit(operation, a, b), map(self._compile, term.args))
         if term.is_Pow and term.exp.is_number:
-            return self._power(self._compile(term.base), float(term.exp))
+            return self._power(self._compile(term.base), value_of(term.exp))
         if term.is_Pow:
-            return self._compile(sympy.exp(term.exp * sympy.log(term.base), evaluate=False))
+            base, exponent = map(self._stand_in, term.args)
+            return self._compile(sympy.exp(exponent * sympy.log(base), evaluate=False))
         if term.func in _IDENTITIES:
-            return self._compile(_IDENTITIES[term.func](*term.args))
+            return self._compile(_IDENTITIES[term.func](self._stand_in(term.args[0])))
         if term.func in _FUNCTIONS:
             argument = self._compile(term.args[0])
             return self._emit(_FUNCTIONS[term.func], argument, argument)
         known = ", ".join(str(function) for function in (*_FUNCTIONS, *_IDENTITIES))
         raise InputError(f"The term {term} cannot be compiled: use arithmetic, powers, {known}.")
+
+    def _stand_in(self, term: sympy.Expr) -> sympy.Dummy:
+        """A symbol for the term's value, so that SymPy has nothing to simplify or work out."""
+        symbol = sympy.Dummy()
+        self._slot_of[symbol] = self._compile(term)
+        return symbol
 
     def _power(self, base: int, exponent: float) -> int:
         if exponent == 1:
