@@ -6,10 +6,12 @@ import shutil
 import subprocess
 import sys
 import sysconfig
+import tomllib
 import venv
 from pathlib import Path
 
 import pytest
+from packaging.requirements import Requirement
 
 ROOT = Path(__file__).parents[1]
 SOURCES = "xai_rebel", "pretrained", "pyproject.toml", "README.md", "LICENSE"
@@ -60,3 +62,14 @@ def test_the_wheel_explains_a_network_from_a_read_only_install(tmp_path):
     assert "<math" in (tmp_path / "out" / "report.html").read_text(encoding="utf-8")
     later = run(*explain, **options)
     assert (later.stdout, later.stderr) == (first.stdout, "")
+
+
+def test_every_dependency_has_a_lowest_version_to_be_tested():
+    project = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]
+    extras = project["optional-dependencies"]
+    for_users = [line for name in extras.keys() - {"dev", "benchmarks"} for line in extras[name]]
+    lines = run(sys.executable, ROOT / ".ci" / "lowest.py").stdout.split()
+    lowest = dict(line.split("==") for line in lines)
+    for requirement in map(Requirement, project["dependencies"] + for_users):
+        assert lowest[requirement.name] in requirement.specifier
+        assert f">={lowest[requirement.name]}" in str(requirement.specifier)

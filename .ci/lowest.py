@@ -1,0 +1,11 @@
+"""Prints pip constraints that pin each dependency to the lowest version that we allow."""
+
+import re
+import tomllib
+from itertools import chain
+from pathlib import Path
+
+project = tomllib.loads((Path(__file__).parents[1] / "pyproject.toml").read_text())["project"]
+for requirement in chain(project["dependencies"], *project["optional-dependencies"].values()):
+    if bound := re.match(r"([\w.-]+)(\[.*\])?>=([\d.]+)", requirement):
+        print(f"{bound[1]}=={bound[3]}")
