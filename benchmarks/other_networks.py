@@ -32,7 +32,7 @@ def pulses(rng, trials, steps):
 
 
 def flip_flop():
-    rng, network = np.random.default_rng(0), load("flip_flop_rnn.pt")
+    rng, network = np.random.default_rng(0), load("flip_flop_rnn.pt", nonlinearity="tanh")
     unseen = pulses(rng, 50, 200)
 
     def memories(explanation):
@@ -74,7 +74,7 @@ def low_rank():
 
 def lorenz():
     files = {
-        "koppe_lorenz.mat": {},
+        "koppe_lorenz.mat": {"observation": "linear"},
         "alrnn_lorenz_m20_p2": {"rectified": 2},
         "clipped_shallow_lorenz.npz": {"clipped": True},
     }

@@ -74,7 +74,7 @@ def adam():
     sources = [folder / "networks" / name for name in names] + ["flip_flop_gru"]
     print("network | ours: points, s | Adam: points, s | Adam's that we miss | speed-up")
     for source in [*sources, *sorted((folder / "fmri_plrnn").glob("*.mat"))[::12]]:
-        network = load_network(source)
+        network = load_network(source, nonlinearity="tanh" if "_rnn.pt" in str(source) else None)
         dynamics = Dynamics(network)
         our_search(dynamics)
         ours, seconds = timed(our_search, dynamics)
@@ -105,7 +105,7 @@ def fmri():
 def large(size=512):
     torch.manual_seed(0)
     coupling = torch.randn(size, size) / size**0.5
-    rnn = torch.nn.RNN(1, size).state_dict()
+    rnn = torch.nn.RNN(1, size).state_dict() | {"nonlinearity": "tanh"}
     cases = {
         "tanh RNN, gain 0.8": rnn | {"weight_hh_l0": 0.8 * coupling},
         "tanh RNN, gain 1.5": rnn | {"weight_hh_l0": 1.5 * coupling},

@@ -1,8 +1,12 @@
+import inspect
 import io
 import json
+import runpy
 import zipfile
-from dataclasses import replace
+from dataclasses import dataclass, replace
+from functools import cached_property
 from pathlib import Path
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -12,35 +16,22 @@ from torch import nn
 
 import xai_rebel as rebel
 from xai_rebel import Equations, InputError
+from xai_rebel.analysis.sweep import Bifurcation
 from xai_rebel.core.atomic import write_atomically
 from xai_rebel.core.library import TIME, relu
 from xai_rebel.core.printing import sides
-from xai_rebel.files.saving import TREE, load, save
+from xai_rebel.files.saving import FILE_FORMAT, TREE, load, save
+from xai_rebel.files.schema import RECORDS, Record
 
-# Written once, by `make_results`. Never write them again: every later version must open them.
-FORMAT_1 = Path(__file__).parent / "format1"
-KINDS = "fit", "explanation", "stability", "sweep", "attribution", "drift"
-
-
-def make_results():
-    x, y = sympy.symbols("x y")
-    pendulum = Equations.from_sympy({x: y, y: -sympy.sin(x) - y / 5}, [2.5, 0.0], dt=0.2)
-    run = rebel.simulate(pendulum, steps=120).stacked()[0].numpy()
-    noisy = run + 0.01 * np.random.default_rng(0).normal(size=run.shape)
-    explanation = rebel.explain("fmri_settling", modes=2, steps=100)
-    return {
-        "fit": rebel.identify(noisy, dt=0.2),
-        "explanation": explanation,
-        "stability": rebel.stability(pendulum, starts=2),
-        "sweep": rebel.sweep(pendulum, "y: y", -0.5, -0.1, count=3),
-        "attribution": rebel.attribute(explanation, samples=10, methods=["equations"]),
-        "drift": rebel.infer_drift(noisy, dt=0.2, prior=rebel.HSGP(size=4)),
-    }
+# Never write the files of a released format again: every later version must open them.
+FORMAT_1, FORMAT_2 = (Path(__file__).with_name(f"format{k}") for k in (1, 2))
+examples = SimpleNamespace(**runpy.run_path(str(Path(__file__).with_name("examples.py"))))
+every_format = pytest.mark.parametrize("folder", [FORMAT_1, FORMAT_2], ids=lambda path: path.name)
 
 
 @pytest.fixture(scope="module")
 def results():
-    return make_results()
+    return examples.results()
 
 
 @pytest.fixture
@@ -68,22 +59,75 @@ def test_results_come_back_whole(results, reloaded, tmp_path):
     np.testing.assert_array_equal(reloaded(drift).std(point), drift.std(point))
 
 
-@pytest.mark.parametrize("kind", KINDS)
-def test_format_1_still_opens(kind):
-    result = load(FORMAT_1 / f"{kind}.rebel")
-    expected = json.loads((FORMAT_1 / "expected.json").read_text())[kind]
+@every_format
+@pytest.mark.parametrize("kind", examples.STORED)
+def test_older_files_still_open(kind, folder, reloaded):
+    result = load(folder / f"{kind}.rebel")
+    expected = json.loads((folder / "expected.json").read_text())[kind]
     assert {key: result.to_dict()[key] for key in expected} == expected
-    assert str(result)
+    assert str(reloaded(result)) == str(result)
 
 
-def test_format_1_still_computes():
-    fit, explanation = load(FORMAT_1 / "fit.rebel"), load(FORMAT_1 / "explanation.rebel")
+def test_older_networks_still_respond():
+    expected = json.loads((FORMAT_2 / "expected.json").read_text())["networks"]
+    networks = load(FORMAT_2 / "networks.rebel")
+    assert networks.keys() == expected.keys()
+    for name, network in networks.items():
+        np.testing.assert_allclose(examples.response(network), expected[name], atol=1e-12)
+
+
+@every_format
+def test_older_files_still_compute(folder):
+    fit, explanation = load(folder / "fit.rebel"), load(folder / "explanation.rebel")
     run = rebel.simulate(fit.system, steps=120).stacked()[0]
     assert (run - fit.data.states[0]).abs().max() < 0.05
     recorded = explanation.runs.states[0]
     again = explanation.network.run(recorded[:1], len(recorded))[0]
     torch.testing.assert_close(again, recorded)
     assert explanation.predict_output(steps=3).shape[-1] == len(explanation.network.output_names)
+
+
+@pytest.mark.parametrize("name", RECORDS)
+def test_the_schema_leaves_no_field_out(name):
+    """If this fails, add the new field to xai_rebel/files/schema.py."""
+    record = RECORDS[name]
+    own = inspect.signature(record.cls).parameters.values()
+    named = {p.name for p in own if p.kind not in (p.VAR_POSITIONAL, p.VAR_KEYWORD)}
+    cached = {k for k, _ in inspect.getmembers(record.cls, lambda x: type(x) is cached_property)}
+    missing = (named | cached) - {*record.arguments.values(), *record.attributes.values()}
+    assert missing == ({"response"} if name == "readout" else set())  # saved as its `kernel`
+
+
+@dataclass
+class Renamed:
+    kind: str
+    note: str = "new"
+
+
+def test_a_class_can_move_and_change_without_its_files(tmp_path, monkeypatch):
+    save(Bifurcation("fold", 0.5, "fixed point", None), tmp_path / "x.rebel")
+    monkeypatch.setattr("xai_rebel.core.errors.Renamed", Renamed, raising=False)
+    monkeypatch.setitem(RECORDS, "bifurcation", Record("core.errors.Renamed", "name=kind note"))
+    assert load(tmp_path / "x.rebel") == Renamed("fold", "new")
+
+
+def test_networks_of_format_1_are_migrated(tmp_path):
+    """The example files hold only a PLRNN, so this is a low-rank network as format 1 wrote it."""
+    buffers = {"m": [[1.0], [2.0]], "n": [[3.0], [-1.0]], "C": [[1.0], [0.0]], "start": [0.5, 1.0]}
+    network = {
+        "cell": "LowRankRNN",
+        "attributes": {"dict": [["alpha", 0.5], ["output_names", {"tuple": []}]]},
+        "buffers": {"dict": [[name, {"tensor": {"array": k}}] for k, name in enumerate(buffers)]},
+        "observation": None,
+        "has_readout": True,
+    }
+    tree = {"format": 1, "result": {"network": network}}
+    loaded = load(forged(tmp_path / "x.rebel", tree, *map(np.array, buffers.values())))
+    z = np.array([0.5, 1.0])
+    expected = z / 2 + np.array([1, 2]) * (np.tanh(z) @ [3, -1]) / 4
+    np.testing.assert_allclose(loaded.step(loaded.start), expected)
+    with pytest.raises(InputError, match="a saved result does not hold"):
+        loaded.observe(loaded.start[None])
 
 
 @pytest.mark.parametrize("seed", range(30))
@@ -153,7 +197,8 @@ def forged(path, tree, *arrays):
     return path
 
 
-def test_opening_a_file_runs_no_code(tmp_path):
+@pytest.mark.parametrize(("number", "tag"), [(1, "core.Library"), (2, "library")])
+def test_opening_a_file_runs_no_code(number, tag, tmp_path):
     trace = tmp_path / "ran"
     code = f"open({str(trace)!r}, 'w')"
 
@@ -168,12 +213,13 @@ def test_opening_a_file_runs_no_code(tmp_path):
         ({"term": ["sympify", "x"]},),
         ({"term": ["Rational", code, 1]},),
         ({"builtins.open": {"file": str(trace), "mode": "w"}},),
-        ({"core.Library": library | {"names": [code]}},),
-        ({"core.Library": library | {"terms": [code]}},),
+        ({tag: library | {"names": [code]}},),
+        ({tag: library | {"terms": [code]}},),
+        ({"function": "eval"},),
         ({"array": 0}, np.array([Pickled()])),
     ]:
         with pytest.raises(InputError, match="not a saved result"):
-            load(forged(tmp_path / "x.rebel", {"format": 1, "result": node}, *arrays))
+            load(forged(tmp_path / "x.rebel", {"format": number, "result": node}, *arrays))
     assert not trace.exists()
 
 
@@ -184,7 +230,7 @@ def test_damaged_and_newer_files_are_refused(tmp_path):
         with pytest.raises(InputError, match="damaged"):
             load(path)
     with pytest.raises(InputError, match="upgrade"):
-        load(forged(path, {"format": 2, "result": None}))
+        load(forged(path, {"format": FILE_FORMAT + 1, "result": None}))
 
 
 def test_a_failed_write_leaves_the_old_file(tmp_path, monkeypatch):

@@ -59,14 +59,31 @@ FORMULAS = {
     ),
     "dendritic": (
         DENDRITIC,
-        {},
+        {"clipped": False, "centred": False, "clip_range": np.inf},
         lambda z, AW, h, thetas, alphas: (
             np.diag(AW) * z + off(AW) @ relu(z[:, None] + thetas) @ alphas + h
         ),
     ),
+    "centred dendritic within a range": (
+        DENDRITIC,
+        {"clipped": False, "centred": True, "clip_range": 0.4},
+        lambda z, AW, h, thetas, alphas: (
+            np.diag(AW) * z + off(AW) @ relu(z[:, None] - z.mean() + thetas) @ alphas + h
+        ),
+    ),
+    "centred plain": (
+        {"AW": (4, 4), "h": 4, "C": (4, 2)},
+        {"centred": True},
+        lambda z, AW, h: np.diag(AW) * z + off(AW) @ relu(z - z.mean()) + h,
+    ),
+    "GTF dendritic": (
+        {"A": 4, "W": (4, 4), "h": 4, "α": 3, "H": (4, 3), "C": (4, 2)},
+        {"clipped": True},
+        lambda z, A, W, h, α, H: A * z + W @ (relu(z[:, None] - H) - relu(z)[:, None]) @ α + h,
+    ),
     "clipped dendritic": (
         DENDRITIC,
-        {"clipped": True},
+        {"clipped": True, "centred": False},
         lambda z, AW, h, thetas, alphas: (
             np.diag(AW) * z + off(AW) @ (relu(z[:, None] + thetas) - relu(z)[:, None]) @ alphas + h
         ),
@@ -82,7 +99,8 @@ def test_variants_follow_their_formulas(variant, seed):
     network = load_network(weights, start=[1, -1, 0.5, -2], **options)
     C, expected = weights.pop("C"), [network.start.numpy()]
     for row in u[:-1]:
-        expected.append(formula(expected[-1], **weights) + C @ row)
+        limit = options.get("clip_range", np.inf)
+        expected.append(np.clip(formula(expected[-1], **weights) + C @ row, -limit, limit))
     states, inputs = simulate(network, inputs=u).states[0], torch.tensor(u)
     np.testing.assert_allclose(states, expected, atol=1e-12)
     np.testing.assert_allclose(network.step(states, inputs)[:-1], expected[1:], atol=1e-12)
@@ -103,9 +121,8 @@ def test_observation_models():
     for kind, seen in {"linear": z, "relu": relu(z), "hrf": smooth}.items():
         outputs = load_network(weights, observation=kind).observe(torch.tensor(z))
         np.testing.assert_allclose(outputs, seen @ weights["B"].T, atol=1e-12)
-    undecided = load_network(plain())
-    assert undecided.output_names == ()
-    assert "--observation" in undecided.description
+    with pytest.raises(InputError, match=r"--observation linear.*--observation relu"):
+        load_network(plain()).observe(torch.tensor(z))
 
 
 def save_matlab_73(path, weights):
@@ -195,6 +212,16 @@ GRU = nn.GRU(2, 3, 2).state_dict()
         (drawn(A=4, W=(4, 4), h=4), {}, "--rectified"),
         (drawn(**SHALLOW), {}, "--clipped.*--no-clipped"),
         (drawn(wi=(2, 9), m=(9, 1), n=(9, 1)), {}, "--alpha"),
+        (drawn(**DENDRITIC), {}, "--clipped.*--no-clipped"),
+        (drawn(**DENDRITIC), {"clipped": False}, "--no-centred.*--clip-range inf"),
+        ({"latent_step": drawn(AW=(4, 4), h=4)}, {}, "--centred"),
+        (drawn(AW=1, m=(9, 2), n=(2, 9), h=9), {}, "--clipped"),
+        (nn.RNN(2, 3).state_dict(), {}, "--nonlinearity tanh.*--nonlinearity relu"),
+        (nn.RNNCell(2, 3).state_dict(), {}, "--nonlinearity"),
+        (drawn(wi=(2, 9), m=(9, 1), n=(9, 1)) | {"activation": "relu"}, {"alpha": 1}, "not tanh"),
+        (plain(), {"rename": "U"}, "U=C"),
+        (plain(), {"rename": "U=C"}, "no U to rename"),
+        (plain(), {"layer": "other"}, "no layer 'other'"),
         (plain(), {"rectified": 5}, "from 0 to 4"),
         (plain(), {"cliped": True}, "cliped does not apply"),
         (plain(), {"observation": "hrf"}, "haemodynamic"),

@@ -40,6 +40,7 @@ def test_fmri_plrnns(data):
         z = w["A"] @ w["mu0"] + w["W"] @ w["mu0"].clip(0) + w["h"]
         states = simulate(network, steps=20_000).states[0]
         np.testing.assert_allclose(network.observe(states[:2])[1], w["B"] @ z.clip(0), atol=1e-12)
+        np.testing.assert_array_equal(network.inferred_states, w["zInf"].T)
         early, late = states[:360].std(0).norm(), states[-2000:].std(0).norm()
         is_bounded = (states - states[0]).abs().max() < 100 * early
         fates["diverges" if not is_bounded else "settles" if late < 1e-3 * early else "moves"] += 1
@@ -69,10 +70,15 @@ def test_lorenz_networks_are_chaotic(data, name, options):
 
 
 @pytest.mark.parametrize(
-    ("name", "steps"), [("koppe_van_der_pol.mat", 134), ("low_rank_oscillator.pkl", 48)]
+    ("name", "options", "steps"),
+    [
+        ("koppe_van_der_pol.mat", {}, 134),
+        ("low_rank_oscillator.pkl", {"clipped": False}, 48),
+        ("clipped_low_rank.pkl", {"clipped": True}, 13.5),
+    ],
 )
-def test_periods(data, name, steps):
-    states = late_run(load_network(data / "networks" / name))
+def test_periods(data, name, options, steps):
+    states = late_run(load_network(data / "networks" / name, **options))
     assert period(states) == pytest.approx(steps, rel=0.02)
 
 
@@ -82,6 +88,11 @@ def test_periods(data, name, steps):
         ("networks/alrnn_lorenz_m20_p2", "--rectified"),
         ("networks/clipped_shallow_lorenz.npz", "--clipped"),
         ("networks/match_to_sample_rank2.pt", "--alpha"),
+        ("networks/clipped_low_rank.pkl", "--clipped"),
+        ("networks/low_rank_decay_key.pkl", "--clipped"),
+        ("networks/psychrnn.npz", "--alpha"),
+        ("networks/flip_flop_rnn.pt", "--nonlinearity"),
+        ("tasks/sentiment-gru.pt", "--ignore embedding"),
         ("networks/reactor_inputs.npy", "no named weights"),
         ("refuse/whole_module_pickle.pt", r"torch.save\(model.state_dict\(\)"),
     ],
@@ -120,7 +131,7 @@ def test_reactor_and_amplifier_match_torch(data):
     amplifier.load_state_dict({k: torch.from_numpy(np.array(v)) for k, v in saved.items()})
     tone = 0.3 * torch.arange(200).double().mul(0.1).sin()[:, None]
     network, runs = adapt(folder / "amplifier_gru.json", tone)
-    real = amplifier["lin"](amplifier["rec"](tone)[0])
+    real = amplifier["lin"](amplifier["rec"](tone)[0]) + tone  # The file says "skip": 1.
     torch.testing.assert_close(network.observe(runs.states[0][1:]), real)
 
 
@@ -134,7 +145,17 @@ def assert_holds_eight_memories(network):
 
 
 def test_flip_flop_rnn(data):
-    assert_holds_eight_memories(load_network(data / "networks/flip_flop_rnn.pt"))
+    path = data / "networks/flip_flop_rnn.pt"
+    assert_holds_eight_memories(load_network(path, nonlinearity="tanh"))
+
+
+def test_psychrnn_reports_the_stronger_of_its_inputs(data):
+    """It was trained on PsychRNN's perceptual discrimination, with dt = 10 and τ = 100."""
+    network = load_network(data / "networks/psychrnn.npz", alpha=0.1)
+    stimuli = torch.tensor([[1.5, 1.0], [1.0, 1.5]]).double()[:, None].expand(-1, 60, -1)
+    inputs = nn.functional.pad(stimuli, (0, 0, 20, 40))
+    answers = network.observe(simulate(network, inputs=inputs).stacked())[:, -1]
+    assert answers.argmax(1).tolist() == [0, 1]
 
 
 def test_pretrained_flip_flop():

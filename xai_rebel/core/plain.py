@@ -4,6 +4,7 @@ import math
 from dataclasses import fields, is_dataclass
 from typing import Any
 
+# The version of `to_dict()` and `--json`. Saved files have a number of their own.
 FORMAT = 1
 
 

@@ -1,8 +1,5 @@
 """Results as trees of JSON values, whose arrays are kept apart, and back."""
 
-import inspect
-from functools import cached_property
-from importlib import import_module
 from typing import Any
 
 import numpy as np
@@ -11,48 +8,11 @@ import sympy
 import torch
 
 from xai_rebel.core.errors import InputError
-from xai_rebel.core.library import Library
 from xai_rebel.core.system import System
 from xai_rebel.files.expressions import from_lists, to_lists
-from xai_rebel.files.saved_networks import network_parts, rebuild_network
-
-# The only classes that a file can ask for. It calls them `package.Class`, and stores their
-# constructors' arguments by name, so a new field needs a default and no name may change.
-_RECORDS = {
-    "core.equations": "Equations",
-    "core.expansion": "Expansion",
-    "core.library": "Library",
-    "core.pod": "Basis",
-    "core.trajectories": "Trajectories",
-    "identification.fit": "Fit Solution Term HeldOut RunnerUp",
-    "analysis.comparison": "Agreement Match",
-    "analysis.fixed_points": "Search",
-    "analysis.records": "FixedPoint Cycle Attractor",
-    "analysis.stability": "Stability",
-    "analysis.sweep": "Sweep Branch Bifurcation",
-    "analysis.verdict": "LongRun",
-    "drift.holdout": "HeldOut",
-    "drift.nuts": "Chains",
-    "drift.observations": "Noise Observations",
-    "drift.posterior": "DriftPosterior",
-    "drift.prior": "HSGP",
-    "drift.sparse": "SparseDrift",
-    "networks.training": "Training",
-    "explanation.drift_stability": "DriftStability LikelyPoint",
-    "explanation.fidelity": "Fidelity",
-    "explanation.result": "Explanation Reduced",
-    "explanation.second_opinion": "SecondOpinion",
-    "attribution.comparison": "Comparison Deletion",
-    "attribution.game": "Values",
-    "attribution.mechanism": "Graph",
-    "attribution.result": "Attribution",
-}
-_HOMES = {
-    f"{module.split('.')[0]}.{name}": f"xai_rebel.{module}"
-    for module, names in _RECORDS.items()
-    for name in names.split()
-}
-_TAGS = {(home, tag.split(".")[1]): tag for tag, home in _HOMES.items()}
+from xai_rebel.files.saved_networks import as_data
+from xai_rebel.files.schema import RECORDS, record_name
+from xai_rebel.networks.observations import ACTIVATIONS
 
 
 def to_tree(value: Any, arrays: list[np.ndarray]) -> Any:
@@ -64,11 +24,10 @@ def to_tree(value: Any, arrays: list[np.ndarray]) -> Any:
     def named(parts: dict[str, Any]) -> dict[str, Any]:
         return dict(zip(parts, each(parts.values()), strict=True))
 
-    cls = type(value)
-    if tag := _TAGS.get((cls.__module__, cls.__name__)):
-        # Cached properties are kept too: some need a network that is not saved.
-        names = [*inspect.signature(cls).parameters, *_cached(cls)]
-        return {tag: named({name: getattr(value, name) for name in names})}
+    value = as_data(value) if isinstance(value, System) else value
+    if tag := record_name(value):
+        fields = RECORDS[tag].arguments | RECORDS[tag].attributes
+        return {tag: named({saved: getattr(value, own) for saved, own in fields.items()})}
     match value:
         case np.generic():
             return value.item()
@@ -92,9 +51,10 @@ def to_tree(value: Any, arrays: list[np.ndarray]) -> Any:
             return {"frame": each([value.to_numpy(), value.index, value.columns])}
         case sympy.Expr():
             return {"term": to_lists(value)}
-        case System():
-            return {"network": named(network_parts(value))}
-    raise InputError(f"Cannot save a {cls.__name__}: pass a result, such as explain gives.")
+    for name, function in ACTIVATIONS.items():
+        if value is function:
+            return {"function": name}
+    raise InputError(f"Cannot save a {type(value).__name__}: pass a result, such as explain gives.")
 
 
 def from_tree(node: Any, arrays: dict[int, np.ndarray]) -> Any:
@@ -116,23 +76,29 @@ def from_tree(node: Any, arrays: dict[int, np.ndarray]) -> Any:
             return pd.DataFrame(*from_tree(content, arrays))
         case "term":
             return from_lists(content)
-    parts = {name: from_tree(part, arrays) for name, part in content.items()}
-    if tag == "index":
-        return pd.MultiIndex.from_arrays(**parts)
-    return rebuild_network(**parts) if tag == "network" else _record(tag, parts)
+        case "function":
+            return ACTIVATIONS[content]
+        case "index":
+            parts = {name: from_tree(part, arrays) for name, part in content.items()}
+            return pd.MultiIndex.from_arrays(**parts)
+    return _record(tag, content, arrays)
 
 
-def _record(tag: str, parts: dict[str, Any]) -> Any:
-    if tag not in _HOMES:
+def _record(tag: str, content: dict[str, Any], arrays: dict[int, np.ndarray]) -> Any:
+    if tag not in RECORDS:
         raise ValueError(f"it asks for the unknown type {tag!r}")
-    cls = getattr(import_module(_HOMES[tag]), tag.split(".")[1])
-    if cls is Library and not all(map(str.isidentifier, (*parts["names"], *parts["input_names"]))):
-        raise ValueError("a variable's name is not an identifier")
-    record = cls(**{k: parts[k] for k in inspect.signature(cls).parameters if k in parts})
-    for name in parts.keys() & _cached(cls):
-        vars(record)[name] = parts[name]
-    return record
 
+    def read(fields: dict[str, str]) -> dict[str, Any]:
+        return {own: from_tree(content[k], arrays) for k, own in fields.items() if k in content}
 
-def _cached(cls: type) -> list[str]:
-    return [name for name, _ in inspect.getmembers(cls, lambda x: isinstance(x, cached_property))]
+    record = RECORDS[tag]
+    if tag == "library":  # Its names end up in generated code.
+        names = (from_tree(content[field], arrays) for field in ("names", "input_names"))
+        if not all(name.isidentifier() for group in names for name in group):
+            raise ValueError("a variable's name is not an identifier")
+    value = record.cls(**read(record.arguments))
+    # A frozen result refuses setattr, which a module needs to register its parts.
+    assign = setattr if isinstance(value, torch.nn.Module) else object.__setattr__
+    for name, part in read(record.attributes).items():
+        assign(value, name, part)
+    return value

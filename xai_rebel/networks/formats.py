@@ -1,9 +1,8 @@
 """Reads files of weights by their content, without running any code in them."""
 
 import json
-import pickle
 import zipfile
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from functools import partial
 from pathlib import Path
@@ -12,35 +11,39 @@ from typing import Any
 import numpy as np
 import safetensors.torch
 import scipy.io
-import torch
 from torch import Tensor
 
 from xai_rebel.core.errors import InputError
-from xai_rebel.core.threads import process_wide, without_warnings
+from xai_rebel.core.threads import without_warnings
+from xai_rebel.networks.pickles import read_checkpoint
+from xai_rebel.networks.weights import option
 
 OPTIONS_KEY = "xai_rebel"
 # MATLAB variables with more entries, such as a convolution matrix, are read only on demand.
 LARGE = 1_000_000
 
 
-def read_file(path: Path) -> tuple[Mapping[str, Any], dict[str, Any]]:
+def read_file(path: Path, ignored: Sequence[str] = ()) -> tuple[Mapping[str, Any], dict[str, Any]]:
     """The file's contents by name, and the options of `load_network` that were saved with them."""
     with path.open("rb") as file:
         head = file.read(16)
-    options = {}
+    contents: Any
+    options: dict[str, Any] = {}
     with _reading(path):
         if head.startswith(b"MATLAB") or path.suffix.lower() == ".mat":
             contents = _read_matlab(path)
         elif head[7:9] == b"\0{":
-            with safetensors.safe_open(path, "pt") as saved:
-                contents = {key: saved.get_tensor(key) for key in saved.offset_keys()}
-                options = json.loads((saved.metadata() or {}).get(OPTIONS_KEY, "{}"))
+            contents, options = _read_safetensors(path)
         elif head.startswith((b"PK", b"\x80")):
-            contents = _read_numpy(path) if _is_numpy(path, head) else _read_torch(path)
+            contents = (
+                _read_numpy(path) if _is_numpy(path, head) else read_checkpoint(path, ignored)
+            )
         elif head.lstrip().startswith(b"{"):
             contents = json.loads(path.read_bytes())
         else:
             contents = None
+    if isinstance(contents, list | tuple) and any(isinstance(part, Mapping) for part in contents):
+        contents = {str(k): part for k, part in enumerate(contents)}
     if not isinstance(contents, Mapping):
         raise InputError(
             f"{path.name} is truncated or holds no named weights: pass a state dict saved as .pt, "
@@ -65,6 +68,22 @@ def _reading(path: Path) -> Iterator[None]:
             f"Cannot read {path.name}, which is truncated or damaged "
             f"({type(error).__name__}): copy or save it again."
         ) from error
+
+
+def _read_safetensors(path: Path) -> tuple[dict[str, Any], dict[str, Any]]:
+    with safetensors.safe_open(path, "pt") as saved:
+        tensors = {key: saved.get_tensor(key) for key in saved.offset_keys()}
+        notes = dict(saved.metadata() or {})
+    options = json.loads(notes.pop(OPTIONS_KEY, "{}"))
+    return {"config": {key: _parsed(text) for key, text in notes.items()}} | tensors, options
+
+
+def _parsed(text: str) -> Any:
+    """The metadata of safetensors are text, often that of JSON or of Python's True and False."""
+    try:
+        return json.loads(text.lower() if text in ("True", "False") else text)
+    except ValueError:
+        return text
 
 
 def _read_matlab(path: Path) -> dict[str, Any]:
@@ -101,34 +120,23 @@ def _is_numpy(path: Path, head: bytes) -> bool:
 
 
 def _read_numpy(path: Path) -> dict[str, Any]:
+    """An entry of pickled objects is never opened, and is refused only if it may matter."""
+    contents = {}
     with np.load(path, allow_pickle=False) as archive:
-        try:
-            return dict(archive)
-        except ValueError:
-            raise InputError(
-                f"{path.name} holds pickled objects, which can run code when opened: "
-                "save plain arrays with np.savez(path, **weights)."
-            ) from None
+        for name in archive:
+            try:
+                contents[name] = archive[name]
+            except ValueError as error:
+                if "allow_pickle" not in str(error):
+                    raise
+                contents[name] = partial(_refuse_objects, path.name, name)
+    if all(isinstance(entry, partial) for entry in contents.values()) and contents:
+        _refuse_objects(path.name, next(iter(contents)))
+    return contents
 
 
-@process_wide
-def _numpy_numbers_allowed() -> Any:
-    """Checkpoints often carry some, such as the last loss, and those are only data."""
-    numbers = [type(np.dtype(code)) for code in "?bBhilefd"]
-    builders: list[Any] = [np.float64().__reduce__()[0], np.empty(0).__reduce__()[0]]
-    builders += [(build, f"numpy.core.multiarray.{build.__name__}") for build in builders]
-    return torch.serialization.safe_globals([*builders, *numbers, np.dtype, np.ndarray])
-
-
-def _read_torch(path: Path) -> Any:
-    try:
-        with _numpy_numbers_allowed(), without_warnings(), path.open("rb") as file:
-            return torch.load(file, map_location="cpu", weights_only=True)
-    except (pickle.UnpicklingError, RuntimeError) as error:
-        if "weights_only" not in str(error):
-            raise
-        raise InputError(
-            f"{path.name} holds pickled Python objects, which can run code when opened: where "
-            "the model is defined, save its weights with "
-            'torch.save(model.state_dict(), "model.pt").'
-        ) from None
+def _refuse_objects(file: str, name: str) -> None:
+    raise InputError(
+        f"{name} in {file} holds pickled objects, which can run code when opened: save plain "
+        f"arrays with np.savez(path, **weights), or leave it out with {option('ignore', name)}."
+    )

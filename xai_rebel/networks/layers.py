@@ -9,6 +9,7 @@ from torch.nn.utils.rnn import PackedSequence, pad_packed_sequence
 from xai_rebel.core.errors import InputError
 from xai_rebel.networks.capture import CHECKED_STEPS, Call, Pass
 from xai_rebel.networks.stock import StockRNN
+from xai_rebel.networks.stock_variants import stock
 from xai_rebel.networks.weights import Weights
 
 Stock = nn.RNNBase | nn.RNNCellBase
@@ -27,7 +28,7 @@ def stock_network(layer: Any) -> StockRNN:
     values = {
         name: getattr(layer, name) for name in (of_cell if is_cell else layer._flat_weights_names)
     }
-    return StockRNN(Weights(values), getattr(layer, "nonlinearity", "tanh"))
+    return stock(Weights(values), getattr(layer, "nonlinearity", "tanh"))
 
 
 def stock_passes(layer: Stock, calls: list[Call]) -> list[Pass]:

@@ -9,16 +9,21 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-import torch
 
 from xai_rebel.core.errors import InputError
 from xai_rebel.core.names import identifiers
-from xai_rebel.networks import variants
+from xai_rebel.networks import saved_runs
+from xai_rebel.networks.checkpoints import Checkpoint
 from xai_rebel.networks.formats import read_file
+from xai_rebel.networks.neighbours import NO_READOUT, Wiring, with_skip
 from xai_rebel.networks.network import Network
-from xai_rebel.networks.weights import Weights, as_numbers
+from xai_rebel.networks.observations import Observation
+from xai_rebel.networks.recognition import find_network
+from xai_rebel.networks.stock import StockRNN
+from xai_rebel.networks.stock_variants import stock
+from xai_rebel.networks.weights import listed, option
 
-START_NAMES = ("mu0", "z0", "h0", "initial_state")
+STOCK_OPTIONS = "encoder", "skip", "closed_loop"
 
 
 def pretrained_files() -> dict[str, Path]:
@@ -29,13 +34,30 @@ def pretrained_files() -> dict[str, Path]:
 def load_network(source: str | PathLike[str] | Mapping[str, Any], **options: Any) -> Network:
     """Reads a file of weights, a state dict, or the pretrained network of that name.
 
-    Any network takes `dt`, `start`, `input_names`, `output_names`, and `layer` to choose among
-    several in one file. Options for what the weights leave open are asked for when needed:
-    `rectified`, `clipped`, `observation`, `alpha`, `nonlinearity`, `readout`, `closed_loop`.
+    Every array is used, known to be irrelevant, or named in an error. `ignore` leaves arrays out,
+    `rename` says what one is, and `layer` chooses among several networks. Any network also takes
+    `readout`, `dt`, `start`, `input_names` and `output_names`. Options for what the weights leave
+    open are asked for when needed: `nonlinearity`, `rectified`, `clipped`, `centred`, `clip_range`,
+    `alpha`, `observation`, `encoder`, `skip`, `closed_loop`.
     """
-    contents, saved = (source, {}) if isinstance(source, Mapping) else read_file(_located(source))
-    given = {name: value for name, value in options.items() if value is not None}
-    return _build(Weights(contents), **(saved | given))
+    options = {name: value for name, value in options.items() if value is not None}
+    ignored, renamed = listed(options.pop("ignore", None)), _pairs(options.pop("rename", {}))
+    contents: Any = source
+    saved: dict[str, Any] = {}
+    if not isinstance(source, Mapping):
+        contents, saved = read_file(_located(source), ignored)
+    if options.get("readout") == NO_READOUT:
+        saved.pop("output_names", None)
+    return _build(Checkpoint(contents, ignored, renamed), **(saved | options))
+
+
+def _pairs(rename: str | Mapping[str, str]) -> Mapping[str, str]:
+    if isinstance(rename, Mapping):
+        return rename
+    pairs = [pair.partition("=") for pair in listed(rename)]
+    if not all(old and new for old, _, new in pairs):
+        raise InputError(f"Cannot read rename={rename!r}: write it as {option('rename', 'U=C')}.")
+    return {old.strip(): new.strip() for old, _, new in pairs}
 
 
 def _located(source: str | PathLike[str]) -> Path:
@@ -51,53 +73,62 @@ def _located(source: str | PathLike[str]) -> Path:
 
 
 def _build(
-    weights: Weights,
+    checkpoint: Checkpoint,
     /,
     layer: str | None = None,
+    readout: str | None = None,
     dt: float | None = None,
     start: Any = None,
     input_names: Sequence[str] | None = None,
     output_names: Sequence[str] | None = None,
     **options: Any,
 ) -> Network:
-    chosen = weights.under(layer or "")
-    if layer and not chosen.values:
-        raise InputError(f"There is no layer {layer!r}: name one in {weights.listing()}.")
-    variant = variants.variant_of(chosen)
-    accepted = list(inspect.signature(variant).parameters)[1:]
+    found = find_network(checkpoint.weights, layer)
+    weights, accepted = found.weights, list(inspect.signature(found.variant).parameters)[1:]
+    accepted += STOCK_OPTIONS if found.variant is stock else ()
     if stray := [name for name in options if name not in accepted]:
         raise InputError(
             f"The option {stray[0]} does not apply to this network, which takes "
             f"{', '.join([*accepted, 'dt', 'start'])}: leave it out."
         )
-    if variant is variants.stock:
-        network = variant(weights, layer, **options)
+    encoder, skip, closed_loop = (options.pop(name, None) for name in STOCK_OPTIONS)
+    # In a closed loop the readout is part of the dynamics, so every job needs it.
+    readout = None if closed_loop and readout == NO_READOUT else readout
+    network = found.variant(weights, **options)
+    if start is None:
+        saved_runs.read_start(network, weights)
     else:
-        network = variant(chosen, **options)
+        saved_runs.dismiss_start(weights)
+    wiring = Wiring(network, weights, found.layer)
+    if encoder:
+        wiring.add_encoder(listed(encoder))
+    wiring.add_readout(readout, found.root)
+    if isinstance(network, StockRNN):
+        network = with_skip(network, weights, skip)
+    saved_runs.read_inputs(network, weights)
+    if weights.has("regions"):
+        regions = [str(name) for name in np.ravel(weights.value("regions"))]
+        output_names = regions if output_names is None and network.output_names else output_names
+    checkpoint.refuse_leftovers(weights)
+    if closed_loop:
+        _close_loop(network)
     if start is not None:
         network.set_start(start)
-    elif name := next((name for name in START_NAMES if chosen.has(name)), None):
-        _set_saved_start(network, chosen, name)
-    if network.input_names and chosen.has("Inp"):
-        # These files drive z[t] with Inp[t], which is our input at t − 1.
-        task = chosen.tensor("Inp", len(network.input_names), "time").T
-        network.own_inputs = (torch.cat([task[1:], 0 * task[:1]]),)
-    if output_names is None and network.output_names and chosen.has("regions"):
-        output_names = [str(name) for name in np.ravel(chosen.value("regions"))]
+    if left_out := [*found.others, *checkpoint.left_out]:
+        network.description += f", without {', '.join(left_out)}"
     return label(network, dt, input_names, output_names)
 
 
-def _set_saved_start(network: Network, weights: Weights, name: str) -> None:
-    """Of several starts, one per training trial, the first."""
-    starts, size = as_numbers(weights.value(name), name).squeeze(), len(network.names)
-    if starts.ndim == 2 and size in starts.shape:
-        network.set_start(starts[0] if starts.shape[1] == size else starts[:, 0])
-    elif isinstance(network, variants.StockRNN) and network.cell == "LSTM":
-        h = starts.reshape(len(network.recurrent), -1)
-        c = weights.array("c0") if weights.has("c0") else torch.zeros(size - h.numel())
-        network.set_start(torch.cat([h, c.reshape(len(h), -1)], 1))
-    else:
-        network.set_start(starts)
+def _close_loop(network: Network) -> None:
+    network.check_output()
+    is_linear = isinstance(network.observation, Observation) and network.observation.is_affine
+    if not (isinstance(network, StockRNN) and is_linear):
+        raise InputError(
+            "Only a linear readout without a skip connection can be fed back from the weights "
+            "alone: pass the model itself and some inputs to as_network."
+        )
+    network.close_loop()
+    network.own_inputs = ()
 
 
 def label(

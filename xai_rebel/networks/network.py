@@ -6,6 +6,7 @@ from torch import Tensor, nn
 from xai_rebel.core.errors import InputError
 from xai_rebel.core.names import numbered
 from xai_rebel.core.system import System
+from xai_rebel.networks.observations import UnknownOutput
 
 
 class Network(System):
@@ -20,6 +21,10 @@ class Network(System):
     own_inputs: tuple[Tensor, ...] = ()
     # The model that it was made from takes batches as `(time, trial, input)`.
     time_first: bool = False
+    # Each argument of that model's forward: its name, whether it is needed, and its role.
+    arguments: tuple[tuple[str, bool, str], ...] = ()
+    # `(time, state)`: the states that training inferred from the data, if the file holds them.
+    inferred_states: Tensor | None = None
     # `(output, state)`: gives the start for an observation, in networks that have learnt that.
     start_encoder: Tensor | None = None
 
@@ -33,6 +38,15 @@ class Network(System):
         """`size` is the number of outputs, by default that of the module's `bias`."""
         self.observation = observation
         self.output_names = numbered("y", size or len(observation.get_buffer("bias")))
+
+    def leave_output_open(self, question: str, size: int) -> None:
+        """The question is asked when the output is first needed, which for stability is never."""
+        self.set_observation(UnknownOutput(question), size)
+
+    def check_output(self) -> None:
+        """Asks now whatever the network's file left open about its output."""
+        if isinstance(self.observation, UnknownOutput):
+            raise InputError(self.observation.question)
 
     def set_start(self, start: object) -> None:
         state = torch.as_tensor(start, dtype=torch.float64).detach().flatten().clone()

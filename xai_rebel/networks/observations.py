@@ -1,22 +1,43 @@
-"""Observation models, and the one that a PLRNN's weights mean."""
+"""Observation models: how a network's outputs follow from its states."""
 
 from collections.abc import Callable
-from functools import cached_property, partial
-from typing import Any
+from functools import cached_property
 
-import numpy as np
 import torch
 from torch import Tensor, nn
 
 from xai_rebel.core.errors import InputError
-from xai_rebel.networks.network import Network
-from xai_rebel.networks.weights import Weights, option
+
+
+def layer_norm(values: Tensor) -> Tensor:
+    return nn.functional.layer_norm(values, values.shape[-1:])
+
+
+def rms_norm(values: Tensor) -> Tensor:
+    """With the epsilon that nn.RMSNorm takes for a model in float32."""
+    return nn.functional.rms_norm(values, values.shape[-1:], eps=torch.finfo(torch.float32).eps)
+
+
+# What a file or an option may ask for. Saved results hold these names.
+ACTIVATIONS: dict[str, Callable[[Tensor], Tensor]] = {
+    "relu": torch.relu,
+    "tanh": torch.tanh,
+    "sigmoid": torch.sigmoid,
+    "gelu": nn.functional.gelu,
+    "silu": nn.functional.silu,
+    "elu": nn.functional.elu,
+    "softplus": nn.functional.softplus,
+    "exp": torch.exp,
+    "layer_norm": layer_norm,
+    "rms_norm": rms_norm,
+}
 
 
 class Observation(nn.Module):
     """`weight @ activation(state) + bias`, convolved over time if there is a `response`.
 
-    The response is a function that returns the kernel, since reading it can be costly.
+    The response is a function that returns the kernel, since reading it can be costly. In a
+    readout of several layers, the output of the one `before` takes the place of the state.
     """
 
     weight: Tensor
@@ -28,9 +49,10 @@ class Observation(nn.Module):
         bias: Tensor | None = None,
         activation: Callable[[Tensor], Tensor] | None = None,
         response: Callable[[], Tensor] | None = None,
+        before: "Observation | None" = None,
     ) -> None:
         super().__init__()
-        self.activation, self.response = activation, response
+        self.activation, self.response, self.before = activation, response, before
         self.register_buffer("weight", weight)
         self.register_buffer("bias", weight.new_zeros(len(weight)) if bias is None else bias)
 
@@ -38,8 +60,25 @@ class Observation(nn.Module):
     def kernel(self) -> Tensor | None:
         return None if self.response is None else self.response()
 
+    @property
+    def is_affine(self) -> bool:
+        return self.activation is None and self.before is None and self.kernel is None
+
+    def followed_by(
+        self,
+        weight: Tensor,
+        bias: Tensor | None = None,
+        activation: Callable[[Tensor], Tensor] | None = None,
+    ) -> "Observation":
+        """One more layer on these outputs. Without an activation between them, the two merge."""
+        if activation is not None:
+            return Observation(weight, bias, activation, before=self)
+        shift = weight @ self.bias + (0 if bias is None else bias)
+        return Observation(weight @ self.weight, shift, self.activation, self.response, self.before)
+
     def forward(self, states: Tensor) -> Tensor:
-        outputs = (self.activation(states) if self.activation else states) @ self.weight.T
+        values = states if self.before is None else self.before(states)
+        outputs = (self.activation(values) if self.activation else values) @ self.weight.T
         if self.kernel is not None:
             history = nn.functional.pad(outputs.mT, (len(self.kernel) - 1, 0))
             kernel = self.kernel.flip(0).to(outputs)
@@ -47,38 +86,12 @@ class Observation(nn.Module):
         return outputs + self.bias
 
 
-def observed(network: Network, weights: Weights, observation: str | None) -> Network:
-    """Adds B z, B relu(z) or B (hrf ∗ z). What else a file holds tells which of them it means."""
-    size = len(network.names)
-    has_response = weights.has("hrf") or weights.keys_of("H") != weights.keys_of("h")
-    if observation is None and not weights.has("B"):
-        return network
-    # Checked even if unused: a transposed B is the only sign that a square W is transposed too.
-    B = weights.tensor("B", "outputs", size)
-    if observation is None:
-        hints = {"hrf": has_response, "relu": weights.has("zInf"), "linear": weights.has("G", "S")}
-        observation = next((kind for kind, seen in hints.items() if seen), None)
-        if observation is None:
-            network.description += f"; B is unused without {option('observation', 'linear')}"
-            network.description += ", 'relu' or 'hrf'"
-            return network
-    formulas = {"linear": "B z", "relu": "B relu(z)", "hrf": "B (hrf ∗ z)"}
-    if observation not in formulas:
-        raise InputError(f"There is no observation {observation!r}: pass one of {list(formulas)}.")
-    if observation == "hrf" and not has_response:
-        raise InputError("The weights lack a haemodynamic response: save its kernel as hrf.")
-    bias = weights.tensor("B_bias", len(B)) if weights.has("B_bias") else None
-    extras: dict[str, Any] = {
-        "activation": torch.relu if observation == "relu" else None,
-        "response": partial(_response, weights, size) if observation == "hrf" else None,
-    }
-    network.set_observation(Observation(B, bias, **extras))
-    network.description += f", observed as {formulas[observation]}"
-    return network
+class UnknownOutput(nn.Module):
+    """Holds the question that a file leaves open about its output, until the output is needed."""
 
+    def __init__(self, question: str) -> None:
+        super().__init__()
+        self.question = question
 
-def _response(weights: Weights, size: int) -> Tensor:
-    if weights.has("hrf"):
-        return weights.tensor("hrf", "lags")
-    # H convolves all units at once, stacked over time.
-    return torch.tensor(np.trim_zeros(weights.tensor("H", "rows", "rows")[::size, 0].numpy(), "b"))
+    def forward(self, states: Tensor) -> Tensor:
+        raise InputError(self.question)

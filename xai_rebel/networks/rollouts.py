@@ -103,6 +103,7 @@ def piecewise_linear_loop(
     b: np.ndarray,
     h: np.ndarray,
     C: np.ndarray,
+    limit: float,
     drives: np.ndarray,
     radius: np.ndarray,
     scratch: np.ndarray,
@@ -123,6 +124,9 @@ def piecewise_linear_loop(
             _add_product(out[t + 1], out[t], A)
             _add_product(out[t + 1], rates, W)
             _add_product(out[t + 1], inputs[t], C)
+            for i in own_share(len(h)):
+                if abs(out[t + 1, i]) > limit:
+                    out[t + 1, i] = math.copysign(limit, out[t + 1, i])
 
 
 @kernel

@@ -1,6 +1,5 @@
 """torch's RNN, GRU and LSTM in plain operations, with h and c of every layer as the state."""
 
-import re
 from collections.abc import Callable
 
 import torch
@@ -11,7 +10,6 @@ from xai_rebel.core.names import numbered
 from xai_rebel.networks import rollouts
 from xai_rebel.networks.network import Network
 from xai_rebel.networks.observations import Observation
-from xai_rebel.networks.weights import Weights
 
 CELLS = {"tanh": rollouts.TANH, "relu": rollouts.RELU, "GRU": rollouts.GRU, "LSTM": rollouts.LSTM}
 STEPS_PER_CHUNK = 64
@@ -32,61 +30,25 @@ class StockRNN(Network):
     recurrent_bias: Tensor
     projection: Tensor
 
-    def __init__(self, weights: Weights, nonlinearity: str = "tanh") -> None:
-        """From the state dict of one layer or cell."""
-        if any(key.endswith("_reverse") for key in weights.values):
-            raise InputError(
-                "The layer is bidirectional, so its state depends on future inputs and it has no "
-                "causal dynamics to write equations for: explain a one-directional layer."
-            )
-        depths = [re.search(r"_(?:ih|hh)_l(\d+)$", key.lower()) for key in weights.values]
-        count = max((int(depth[1]) + 1 for depth in depths if depth), default=0)
-        suffixes = [f"_l{k}" for k in range(count)] or [""]
-        gates, width = weights.tensor(f"weight_hh{suffixes[0]}", "gates", "units").shape
-        projected = weights.has("weight_hr_l0")
-        units = gates // 4 if projected else width
-        cell = {1: nonlinearity, 3: "GRU", 4: "LSTM"}.get(
-            gates // units if gates % units == 0 else 0
-        )
-        if cell is None:
-            raise InputError(
-                f"The weight_hh{suffixes[0]} has shape {(gates, width)}: save it as torch does, "
-                "with 1, 3 or 4 times as many rows as columns, and an LSTM's weight_hr with it."
-            )
-        first_input = weights.tensor(f"weight_ih{suffixes[0]}", gates, "inputs")
+    def __init__(self, cell: str, **weights: Tensor) -> None:
+        """`cell` is one of `CELLS`, and `weights` are the arrays above."""
+        count, gates, width = weights["recurrent"].shape
+        units = gates // 4 if cell == "LSTM" else width
         parts = [("h", width), ("c", units if cell == "LSTM" else 0)]
-        labels = [f"{k}_" if len(suffixes) > 1 else "" for k in range(len(suffixes))]
+        labels = [f"{k}_" if count > 1 else "" for k in range(count)]
         names = (name for k in labels for part, size in parts for name in numbered(part + k, size))
-        super().__init__(tuple(names), first_input.shape[1])
-        self.cell, self.width, self.block = cell, width, len(self.names) // len(suffixes)
-
-        def stacked(name: str, layers: list[str], *shape: int) -> Tensor:
-            found = [weights.tensor(name + layer, *shape) for layer in layers]
-            return torch.stack(found) if found else first_input.new_zeros(len(suffixes), *shape)
-
-        biased = suffixes if any("bias_" in key.lower() for key in weights.values) else []
-        buffers = {
-            "first_input": first_input,
-            "feedback": first_input.new_zeros(gates, 0),
-            "later_inputs": stacked("weight_ih", suffixes[1:], gates, width * (count > 1)),
-            "recurrent": stacked("weight_hh", suffixes, gates, width),
-            "input_bias": stacked("bias_ih", biased, gates),
-            "recurrent_bias": stacked("bias_hh", biased, gates),
-            "projection": stacked("weight_hr", suffixes * projected, width, units * projected),
-        }
-        for name, values in buffers.items():
+        super().__init__(tuple(names), weights["first_input"].shape[1])
+        self.cell, self.width, self.block = cell, width, len(self.names) // count
+        for name, values in weights.items():
             self.register_buffer(name, values)
         kind = f"{cell} RNN" if gates == units else cell
         self.description = f"{kind} with {f'{count} layers of ' if count > 1 else ''}{units} units"
-        self.description += f" projected to {width}" if projected else ""
-        self.set_readout(torch.eye(width, dtype=torch.float64))
+        self.description += f" projected to {width}" if self.projection.numel() else ""
+        self.set_observation(Observation(self.top(torch.eye(len(self.names)).double()).T.clone()))
 
     def top(self, states: Tensor) -> Tensor:
         """The last layer's h, which is what the torch layer returns."""
         return states[..., -self.block :][..., : self.width]
-
-    def set_readout(self, weight: Tensor, bias: Tensor | None = None) -> None:
-        self.set_observation(Observation(weight, bias, self.top))
 
     def fold_encoder(self, weight: Tensor, bias: Tensor) -> None:
         """Takes as input u where the layer took `weight @ u + bias`."""
@@ -160,6 +122,33 @@ class StockRNN(Network):
             drive = None if inputs is None else inputs[:, first:]
             chunk.copy_(super().run(chunk[:, 0], chunk.shape[1], drive))
         return states
+
+
+class WithSkip(Network):
+    """A layer whose output adds its first inputs, which the state therefore keeps for one step."""
+
+    def __init__(self, core: Network, count: int) -> None:
+        super().__init__((*core.names, *numbered("skip", count)), len(core.input_names))
+        self.core, self.count = core, count
+
+    def set_start(self, start: object) -> None:
+        """The layer's own state is enough."""
+        state = torch.as_tensor(start, dtype=torch.float64).flatten()
+        is_partial = len(state) == len(self.core.names)
+        super().set_start(nn.functional.pad(state, (0, self.count * is_partial)))
+
+    def step(self, state: Tensor, input: Tensor | None = None) -> Tensor:
+        own, kept = self.core.step(state[..., : -self.count], input), state[..., -self.count :]
+        kept = torch.zeros_like(kept) + (0 if input is None else input[..., : self.count])
+        return torch.cat([own, kept], -1)
+
+    def run(self, starts: Tensor, steps: int, inputs: Tensor | None = None) -> Tensor:
+        own = self.core.run(starts[:, : -self.count], steps, inputs)
+        kept = own.new_zeros(len(own), steps, self.count)
+        kept[:, 0] = starts[:, -self.count :]
+        if inputs is not None:
+            kept[:, 1:] = inputs[:, : steps - 1, : self.count]
+        return torch.cat([own, kept.masked_fill(own[..., :1].isnan(), torch.nan)], -1)
 
 
 def affine_part(function: Callable[[Tensor], Tensor], size: int) -> tuple[Tensor, Tensor]:

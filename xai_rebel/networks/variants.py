@@ -1,25 +1,37 @@
-"""Builds each kind of network from its weights. Keyword arguments are what weights leave open."""
+"""Builds the PLRNNs from their weights. Keyword arguments are what weights leave open."""
 
-import re
-from collections.abc import Callable
+import math
+from functools import partial
 
+import numpy as np
 import torch
 from torch import Tensor
 
 from xai_rebel.core.errors import InputError
 from xai_rebel.networks.network import Network
-from xai_rebel.networks.observations import Observation, observed
-from xai_rebel.networks.plrnn import PLRNN, LowRankRNN
-from xai_rebel.networks.stock import StockRNN
-from xai_rebel.networks.weights import Weights, option
+from xai_rebel.networks.observations import Observation
+from xai_rebel.networks.plrnn import PLRNN
+from xai_rebel.networks.weights import Weights, either, is_named, option
+
+# What the EM algorithms of Koppe et al. 2019 and Kramer et al. 2022 save beside a network.
+NOISE = "G", "Gamma", "S", "Sigma"
+DATA = "X", "Xn", "xTrue", "cTrue", "C_", "J", "rp", "Ezi", "Vest", "Ephizi", "Ephizij", "Eziphizj"
+FITTING = "LL", "lam", "Lb", "Ub"
+CATEGORIES = "Beta", "beta"  # mmPLRNN's second observation model, of behaviour
+FORMULAS = {"linear": "B z", "relu": "B relu(z)", "hrf": "B (hrf ∗ z)"}
 
 
 def plain(
-    weights: Weights, rectified: int | None = None, observation: str | None = None
+    weights: Weights,
+    rectified: int | None = None,
+    centred: bool | None = None,
+    clip_range: float | None = None,
+    observation: str | None = None,
 ) -> Network:
     """z' = A z + W [z[:-P], relu(z[-P:])] + h; with P below the size, it is almost linear."""
     A, W = _linear_and_coupling(weights)
     size, h = len(W), weights.tensor("h", len(W))
+    rectified = weights.setting(rectified, "rectified", "P")
     # Plain PLRNNs keep self-connections in A alone; almost-linear ones have them in W too.
     if rectified is None and A.ndim == 1 and W.diag().any():
         raise InputError(
@@ -30,179 +42,132 @@ def plain(
     count = size if rectified is None else rectified
     if count not in range(size + 1):
         raise InputError(f"Cannot rectify {count} units: pass a number from 0 to {size}.")
+    # dendPLRNN's code, which calls the layer latent_step, centres and clips plain PLRNNs too.
+    must_ask = any(is_named(key, ["latent_step"]) for key in weights.values)
+    centred, limit = _centring_and_range(weights, centred, clip_range, must_ask)
     is_linear, identity = torch.arange(size) < size - count, torch.eye(size, dtype=W.dtype)
-    A = (A.diag() if A.ndim == 1 else A) + W * is_linear
-    network = PLRNN(A, W[:, ~is_linear], h, V=identity[~is_linear], C=_input_weights(weights, size))
+    network = PLRNN(
+        (A.diag() if A.ndim == 1 else A) + W * is_linear,
+        W[:, ~is_linear],
+        h,
+        V=(identity - centred / size)[~is_linear],
+        C=_input_weights(weights, size),
+        limit=limit,
+    )
     network.description = f"PLRNN with {size} units"
     if count < size:
-        network.description = f"almost-linear RNN with {size} units, {count} of them rectified"
-        if observation is None and weights.has("B"):
-            # Here B maps an observation to a start, and the first units are the outputs.
-            network.start_encoder = weights.tensor("B", "outputs", size)
-            network.set_observation(Observation(identity[: len(network.start_encoder)]))
-            return network
-    return observed(network, weights, observation)
+        network.description = f"almost-linear RNN with {size} units, {count:g} of them rectified"
+    network.description += _extras(centred, limit)
+    if count < size and observation is None and weights.has("B"):
+        # Here B maps an observation to a start, and the first units are the outputs.
+        network.start_encoder = weights.tensor("B", "outputs", size)
+        network.set_observation(Observation(identity[: len(network.start_encoder)]))
+        return network
+    return _observed(network, weights, observation)
 
 
 def shallow(
     weights: Weights, clipped: bool | None = None, observation: str | None = None
 ) -> Network:
-    """z' = A z + W1 relu(W2 z + h2) + h1; clipping subtracts W1 relu(W2 z)."""
+    """z' = A z + W1 relu(W2 z + h2) + h1; clipping subtracts W1 relu(W2 z). Hess et al. 2023."""
     size = weights.array("h1").numel()
-    A, h, W = (
-        _linear(weights, size),
-        weights.tensor("h1", size),
-        weights.tensor("W1", size, "hidden"),
-    )
+    A, h = _linear(weights, size), weights.tensor("h1", size)
+    W = weights.tensor("W1", size, "hidden")
     V, b = weights.tensor("W2", W.shape[1], size), weights.tensor("h2", W.shape[1])
-    if clipped is None:
-        raise InputError(
-            "These weights fit a shallow PLRNN with and without clipping, which behave "
-            f"differently: pass {option('clipped', True)} or {option('clipped', False)}."
-        )
+    clipped = is_clipped(weights, clipped, "shallow PLRNN")
     description = f"shallow PLRNN with {size} units and {len(b)} hidden units"
     if clipped:
-        W, V, b = torch.cat([W, -W], 1), torch.cat([V, V]), torch.cat([b, 0 * b])
+        W, V, b = clipped_relus(W, V, b)
     network = PLRNN(A, W, h, V=V, b=b, C=_input_weights(weights, size))
     network.description = "clipped " * clipped + description
-    return observed(network, weights, observation)
+    return _observed(network, weights, observation)
 
 
-def dendritic(weights: Weights, clipped: bool = False, observation: str | None = None) -> Network:
-    """z' = A z + W Σ α relu(z + θ) + h; clipping subtracts relu(z) from each basis."""
+def dendritic(
+    weights: Weights,
+    clipped: bool | None = None,
+    centred: bool | None = None,
+    clip_range: float | None = None,
+    observation: str | None = None,
+) -> Network:
+    """z' = A z + W Σ α relu(z + θ) + h; clipping subtracts relu(z). Brenner et al. 2022.
+
+    GTF-shPLRNN's code saves H = −θ, and neither centres the state nor limits it.
+    """
     A, W = _linear_and_coupling(weights)
-    size, slopes = len(W), weights.tensor("alphas", "bases")
-    offsets = weights.tensor("thetas", size, len(slopes))
+    name = weights.first_of("α", "alpha") if not weights.has("alphas") else None
+    size, slopes = len(W), weights.array(name or "alphas").flatten()
+    has_thetas = weights.has("thetas") or not has_capital_h(weights)
+    offsets = weights.tensor("thetas" if has_thetas else "H", size, len(slopes))
+    offsets = offsets if has_thetas else -offsets
     description = f"dendritic PLRNN with {size} units and {len(slopes)} bases"
+    clipped = is_clipped(weights, clipped, "dendritic PLRNN")
     if clipped:
         slopes = torch.cat([slopes, -slopes.sum()[None]])
         offsets = torch.nn.functional.pad(offsets, (0, 1))
+        # The clipped form is bounded, and its authors' code passes over their clip_range.
+        clip_range = math.inf if clip_range is None else clip_range
+    centred, limit = _centring_and_range(weights, centred, clip_range, has_thetas)
     network = PLRNN(
         A,
         torch.cat([slope * W for slope in slopes], 1),
         weights.tensor("h", size),
-        V=torch.eye(size).repeat(len(slopes), 1),
+        V=(torch.eye(size, dtype=W.dtype) - centred / size).repeat(len(slopes), 1),
         b=offsets.T.flatten(),
         C=_input_weights(weights, size),
+        limit=limit,
     )
     network.description = ("clipped " if clipped else "unclipped ") + description
-    return observed(network, weights, observation)
+    network.description += _extras(centred, limit)
+    return _observed(network, weights, observation)
 
 
-def low_rank_relu(weights: Weights) -> Network:
-    """z' = a z + n relu(m z − h) + hz, with a = exp(−exp(AW))."""
-    units = weights.array("h").numel()
-    m = weights.tensor("m", units, "rank")
-    rank = m.shape[1]
-    if weights.has("Wu") and weights.array("Wu").any():
+def is_clipped(weights: Weights, clipped: bool | None, kind: str) -> bool:
+    """The authors' scripts record the form in the name of the model or of its activation."""
+    clipped = weights.setting(clipped, "clipped")
+    if clipped is None:
+        keys = "latent_model", "model", "model_name", "activation"
+        names = [str(name).lower() for key in keys for name in weights.stated(key)]
+        forms = {"clipped" in name for name in names if "plrnn" in name or "clipped" in name}
+        clipped = forms.pop() if len(forms) == 1 else None
+    if clipped is None:
         raise InputError(
-            "The input weights Wu act inside the relu, which this reader does not cover: "
-            "pass the network's step function to as_network."
+            f"These weights fit a {kind} with and without clipping, which behave "
+            f"differently: pass {either('clipped', True, False)}."
         )
-    rates = weights.tensor("AW", 1 if weights.array("AW").numel() == 1 else rank)
-    h = weights.tensor("hz", rank) if weights.has("hz") else torch.zeros(rank)
-    n, b = weights.tensor("n", rank, units), -weights.tensor("h", units)
-    network = PLRNN((-rates.exp()).exp().expand(rank), n, h, V=m, b=b)
-    network.description = f"rank-{rank} relu network of {units} units, in its latent coordinates"
-    return network
+    return bool(clipped)
 
 
-def low_rank_tanh(weights: Weights, alpha: float | None = None) -> Network:
-    """The network of `LowRankRNN`, with inputs si·wi and outputs so·woᵀ tanh(z) / units."""
+def clipped_relus(W: Tensor, V: Tensor, b: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+    """W (relu(V z + b) − relu(V z)) as twice as many plain relus."""
+    return torch.cat([W, -W], 1), torch.cat([V, V]), torch.cat([b, 0 * b])
 
-    def gains(name: str, size: int) -> Tensor | float:
-        return weights.tensor(name, size) if weights.has(name) else 1.0
 
-    wi = weights.tensor("wi", "inputs", len(weights.array("m")))
-    m = weights.tensor("m", wi.shape[1], "rank")
-    n = weights.tensor("n", *m.shape)
-    if alpha is None or not 0 < alpha <= 1:
+def _centring_and_range(
+    weights: Weights, centred: bool | None, clip_range: float | None, must_ask: bool
+) -> tuple[bool, float]:
+    """Whether the relus see z less its mean over units, and the range that z' is clipped to."""
+    centred = weights.setting(centred, "mean_centering", "centred")
+    if weights.stated("clip_range") == [None] and clip_range is None:
+        clip_range = math.inf
+    clip_range = weights.setting(clip_range, "clip_range")
+    questions = []
+    if centred is None:
+        questions.append(f"the state is centred on its mean: pass {either('centred', True, False)}")
+    if clip_range is None:
+        questions.append(f"it is clipped to a range: pass {either('clip_range', 10, math.inf)}")
+    if questions and must_ask:
         raise InputError(
-            "A low-rank network's weights leave out its step dt/τ: pass the value in (0, 1] that "
-            f"it was trained with, such as {option('alpha', 0.2)}."
+            f"These weights do not say whether {'; or whether '.join(questions)}. "
+            "The first is dendPLRNN's default."
         )
-    network = LowRankRNN(m, n, wi.T * gains("si", len(wi)), alpha)
-    network.description = f"rank-{m.shape[1]} tanh network of {len(m)} units"
-    if weights.has("wo"):
-        wo = weights.tensor("wo", len(m), "outputs")
-        readout = (wo * gains("so", wo.shape[1])).T / len(m)
-        network.set_observation(Observation(readout, activation=torch.tanh))
-    return network
+    if clip_range is not None and not clip_range > 0:
+        raise InputError(f"Cannot clip the state to ±{clip_range}: pass a positive clip_range.")
+    return bool(centred), math.inf if clip_range is None else float(clip_range)
 
 
-def stock(
-    weights: Weights,
-    layer: str | None = None,
-    nonlinearity: str | None = None,
-    readout: str | None = None,
-    closed_loop: bool = False,
-) -> Network:
-    """nn.RNN, GRU, LSTM or a cell, and the linear readout if it is the only other matrix."""
-    if nonlinearity not in (None, "tanh", "relu"):
-        raise InputError(f"There is no nonlinearity {nonlinearity!r}: pass 'tanh' or 'relu'.")
-    found = stock_layers(weights.under(layer or ""))
-    if len(found) != 1:
-        found = found or stock_layers(weights)
-        raise InputError(
-            f"The recurrent layers are {', '.join(map(repr, found))}: "
-            f"choose one with {option('layer', found[0])}."
-        )
-    inside = {key: v for key, v in weights.values.items() if key.rpartition(".")[0] == found[0]}
-    network = StockRNN(Weights(inside), nonlinearity or "tanh")
-    if network.cell == "tanh" and nonlinearity is None:
-        network.description += " (tanh is torch's default; weights do not tell it from relu)"
-    others = [key for key in weights.keys_of("weight") if key not in inside]
-    if readout is None and len(others) == len(stock_layers(weights)) == 1:
-        name = others[0].rpartition(".")[0]
-        fits = weights.array(others[0]).shape[-1] == network.width
-        readout = name if fits and not re.search("enc|emb|input", name.lower()) else None
-    if readout is not None:
-        head = weights.under(readout)
-        weight = head.tensor("weight", "outputs", network.width)
-        network.set_readout(weight, head.tensor("bias", len(weight)) if head.has("bias") else None)
-        network.description += f", read out by {readout!r}"
-    left = [key.rpartition(".")[0] for key in others if f".{readout}." not in f".{key}"]
-    if left := left + [name for name in stock_layers(weights) if name != found[0]]:
-        network.description += f", without the layers around it ({', '.join(left)})"
-        if closed_loop:
-            raise InputError(
-                f"The weights do not say how {', '.join(left)} connect to the recurrent layer: "
-                "to close the loop, pass the model itself and some inputs to as_network."
-            )
-    if closed_loop:
-        network.close_loop()
-    return network
-
-
-def stock_layers(weights: Weights) -> list[str]:
-    parts = (key.rpartition(".") for key in weights.values)
-    recurrent = (name for name, _, leaf in parts if re.match("weight_(ih|hh)", leaf.lower()))
-    return list(dict.fromkeys(recurrent))
-
-
-# Any one of the names marks the variant, so that a missing weight is reported as missing.
-MARKS: dict[Callable[..., Network], tuple[str, ...]] = {
-    dendritic: ("thetas", "alphas"),
-    shallow: ("W1", "W2"),
-    low_rank_tanh: ("wi",),
-    plain: ("W",),
-}
-
-
-def variant_of(weights: Weights) -> Callable[..., Network]:
-    if stock_layers(weights):
-        return stock
-    for variant, marks in MARKS.items():
-        if any(weights.has(mark) for mark in marks):
-            return variant
-    if weights.has("m", "n"):
-        return low_rank_relu
-    if weights.has("A") or weights.has("AW"):
-        return plain
-    raise InputError(
-        f"These weights ({weights.listing()}) belong to no known network: for another "
-        "architecture, pass the model or its step function to as_network."
-    )
+def _extras(centred: bool, limit: float) -> str:
+    return ", centred" * centred + f", within ±{limit:g}" * (limit < math.inf)
 
 
 def _linear(weights: Weights, size: int) -> Tensor:
@@ -219,5 +184,65 @@ def _linear_and_coupling(weights: Weights) -> tuple[Tensor, Tensor]:
 
 
 def _input_weights(weights: Weights, size: int) -> Tensor | None:
-    is_driven = weights.has("C") and weights.array("C").any()
-    return weights.tensor("C", size, "inputs") if is_driven else None
+    """Scripts save a C of zeros, or an empty one, for a network without inputs."""
+    name = weights.first_of("C", "W_in", "Win")
+    if name is None or weights.value(name) is None or not weights.array(name).any():
+        return None
+    return weights.tensor(name, size, "inputs")
+
+
+def has_capital_h(weights: Weights) -> bool:
+    return weights.has("H") and weights.keys_of("H") != weights.keys_of("h")
+
+
+def _observed(network: Network, weights: Weights, observation: str | None) -> Network:
+    """Adds B z, B relu(z) or B (hrf ∗ z). What else a file holds may tell which it means."""
+    size = len(network.names)
+    if weights.has("zInf"):
+        network.inferred_states = weights.tensor("zInf", size, "time").T
+    if key := next((key for key in weights.values if key.endswith("z0_model.MLP.weight")), None):
+        # dendPLRNN starts from an observation x at [x, MLP x].
+        rest = weights.tensor(key, "hidden", "outputs").T
+        network.start_encoder = torch.cat([torch.eye(len(rest)).to(rest), rest], 1)
+    weights.dismiss(*NOISE, *DATA, *FITTING, *CATEGORIES)
+    name = weights.first_of("B", "W_out")
+    if observation is None and name is None:
+        return network
+    # Checked even if unused: a transposed B is the only sign that a square W is transposed too.
+    B = weights.tensor(name or "B", "outputs", size)
+    bias = weights.optional("b_out" if name == "W_out" else "B_bias", len(B))
+    has_response = weights.has("hrf") or bool(set(weights.keys_of("H")) - weights.used)
+    weights.dismiss("hrf", "H")
+    if observation is None and has_response:
+        observation = "hrf"
+    elif observation is None and _is_multimodal(network, weights):
+        observation = "relu"
+    if observation is None:
+        network.leave_output_open(
+            "These weights fit the outputs B z and B relu(z): "
+            f"pass {either('observation', 'linear', 'relu')}.",
+            len(B),
+        )
+        return network
+    if observation not in FORMULAS:
+        raise InputError(f"There is no observation {observation!r}: pass one of {list(FORMULAS)}.")
+    if observation == "hrf" and not has_response:
+        raise InputError("The weights lack a haemodynamic response: save its kernel as hrf.")
+    activation = torch.relu if observation == "relu" else None
+    response = partial(_response, weights, size) if observation == "hrf" else None
+    network.set_observation(Observation(B, bias, activation, response))
+    network.description += f", observed as {FORMULAS[observation]}"
+    return network
+
+
+def _is_multimodal(network: Network, weights: Weights) -> bool:
+    """Whether mmPLRNN wrote the file. Koppe's undriven networks, seen as B z, have G and S too."""
+    is_driven = bool(network.input_names) and weights.has("G", "S", "Inp")
+    return is_driven or weights.first_of("zInf", "C_", *CATEGORIES) is not None
+
+
+def _response(weights: Weights, size: int) -> Tensor:
+    if weights.has("hrf"):
+        return weights.tensor("hrf", "lags")
+    # H convolves all units at once, stacked over time.
+    return torch.tensor(np.trim_zeros(weights.tensor("H", "rows", "rows")[::size, 0].numpy(), "b"))

@@ -1,0 +1,180 @@
+"""The names under which results are saved: the whole of what a file may hold and ask for.
+
+Files know only the names of the records and fields below, and these never change. Classes and
+their arguments may:
+
+- To move or rename a class, change its `home`.
+- To rename an argument, write the field as `saved_name=argument`.
+- To add a field, append its name, and give the argument a default for older files.
+- To drop one, delete its name. Older files' values are passed over.
+
+Any other change needs a new format, and a migration like the one in `format1`.
+"""
+
+from functools import cached_property
+from importlib import import_module
+
+
+class Record:
+    """`home` is the class within xai_rebel, and `arguments` are those of its constructor.
+
+    `attributes` are set afterwards. Among them are the cached properties that need a network which
+    a file cannot hold. Each maps saved names to the names in the class.
+    """
+
+    def __init__(self, home: str, arguments: str, attributes: str = "") -> None:
+        self.module, _, self.class_name = f"xai_rebel.{home}".rpartition(".")
+        self.arguments, self.attributes = _fields(arguments), _fields(attributes)
+
+    @cached_property
+    def cls(self) -> type:
+        """Imported only when a file asks for it, since some modules are slow to import."""
+        return getattr(import_module(self.module), self.class_name)
+
+
+def _fields(text: str) -> dict[str, str]:
+    return {field.split("=")[0]: field.split("=")[-1] for field in text.split()}
+
+
+_FRONT = "front chosen settings seed"
+_NETWORK = (
+    "kind dt names input_names output_names start description time_first own_inputs"
+    " arguments inferred_states start_encoder observation"
+)
+
+RECORDS = {
+    # Equations and data
+    "equations": Record("core.equations.Equations", "expansion kind dt start scale"),
+    "expansion": Record("core.expansion.Expansion", "library weights"),
+    "library": Record("core.library.Library", "names input_names terms shapes"),
+    "basis": Record("core.pod.Basis", "mean encoder decoder energies"),
+    "trajectories": Record(
+        "core.trajectories.Trajectories", "states inputs dt names input_names diverged times"
+    ),
+    # Networks
+    "plrnn": Record("networks.plrnn.PLRNN", "A W h V b C limit", _NETWORK),
+    "low_rank_rnn": Record("networks.plrnn.LowRankRNN", "m n C alpha b", _NETWORK),
+    "leaky_rnn": Record("networks.plrnn.LeakyRNN", "W h C alpha", _NETWORK),
+    "stock_rnn": Record(
+        "networks.stock.StockRNN",
+        "cell first_input feedback later_inputs recurrent input_bias recurrent_bias projection",
+        _NETWORK,
+    ),
+    "rnn_with_skip": Record("networks.stock.WithSkip", "core count", _NETWORK),
+    "absent_network": Record("files.saved_networks.AbsentNetwork", "", _NETWORK),
+    "readout": Record(
+        "networks.observations.Observation", "weight bias activation before", "kernel"
+    ),
+    "unknown_output": Record("networks.observations.UnknownOutput", "question"),
+    "absent_readout": Record("files.saved_networks.AbsentReadout", ""),
+    "training": Record(
+        "networks.training.Training", "network errors persistence settings weights options"
+    ),
+    # Equations for a time series
+    "fit": Record("identification.fit.Fit", f"{_FRONT} held_out runners_up data"),
+    "solution": Record(
+        "identification.fit.Solution", "system terms training_error held_out_error is_bounded"
+    ),
+    "fitted_term": Record(
+        "identification.fit.Term", "equation term coefficient interval firmness interchangeable"
+    ),
+    "held_out_series": Record(
+        "identification.fit.HeldOut", "samples horizon baseline noise variance"
+    ),
+    "runner_up": Record("identification.fit.RunnerUp", "equations score_gap"),
+    # Stability
+    "stability": Record(
+        "analysis.stability.Stability",
+        "kind dt variables input starts seed run spread lyapunov lyapunov_error kaplan_yorke"
+        " fixed_points slow_points search cycles attractors diverged_share unresolved_share paths"
+        " starts_from",
+    ),
+    "long_run": Record(
+        "analysis.verdict.LongRun",
+        "verdict reason exponent exponent_error period amplitude diverged_at steps",
+    ),
+    "fixed_point_search": Record(
+        "analysis.fixed_points.Search", "method complete regions starts converged left_out rank"
+    ),
+    "fixed_point": Record(
+        "analysis.records.FixedPoint",
+        "state stable type unstable_directions eigenvalues time_constants frequencies speed"
+        " dimension members",
+    ),
+    "cycle": Record("analysis.records.Cycle", "type period stable multipliers states"),
+    "attractor": Record(
+        "analysis.records.Attractor",
+        "type share reached_from_start period exponent amplitude states",
+    ),
+    "agreement": Record(
+        "analysis.comparison.Agreement", "verdict period exponent fixed_points sentences"
+    ),
+    "match": Record("analysis.comparison.Match", "network equations distance same_stability"),
+    "sweep": Record(
+        "analysis.sweep.Sweep",
+        "parameter variables input seed values verdicts bifurcations branches",
+    ),
+    "branch": Record("analysis.sweep.Branch", "value type stable states"),
+    "bifurcation": Record("analysis.sweep.Bifurcation", "name value of state"),
+    # Drifts
+    "drift_posterior": Record(
+        "drift.posterior.DriftPosterior",
+        "system coefficients spread log_likelihood prior noise estimated observed substeps losses"
+        " held_out chains seed",
+    ),
+    "hsgp_prior": Record("drift.prior.HSGP", "nu length_scale box size amplitude centre"),
+    "noise": Record("drift.observations.Noise", "diffusion observation_std"),
+    "observed_series": Record(
+        "drift.observations.Observations", "data kind readout start_mean start_std"
+    ),
+    "held_out_drift": Record("drift.holdout.HeldOut", "share one_step persistence free_run"),
+    "chains": Record("drift.nuts.Chains", "draws diverging r_hat ess warmup"),
+    "sparse_drift": Record(
+        "drift.sparse.SparseDrift", "system standard_errors log_likelihood noise held_out"
+    ),
+    "drift_stability": Record(
+        "explanation.drift_stability.DriftStability",
+        "verdicts period fixed_points method draws seed",
+    ),
+    "likely_point": Record(
+        "explanation.drift_stability.LikelyPoint", "state stable probability stable_probability std"
+    ),
+    # Explanations
+    "explanation": Record(
+        "explanation.result.Explanation",
+        f"{_FRONT} network network_fate network_stability input runs",
+        "agreement equations_stability loadings",
+    ),
+    "reduced_model": Record("explanation.result.Reduced", "system basis fidelity fate"),
+    "fidelity": Record(
+        "explanation.fidelity.Fidelity",
+        "error steps lost_to_reduction lost_to_equations diverged_share error_by_horizon"
+        " error_by_nudge long_run_error long_run_steps output_error attractor_distance"
+        " spectrum_overlap region",
+    ),
+    "second_opinion": Record(
+        "explanation.second_opinion.SecondOpinion",
+        "variables states equations mean std process_error equations_error",
+    ),
+    # Attributions
+    "attribution": Record(
+        "attribution.result.Attribution",
+        "players targets values places player_values effect_error run_error diverged_share"
+        " deletion graphs terms settings seed",
+        "agreement",
+    ),
+    "attributed_values": Record(
+        "attribution.game.Values", "local base prediction is_exact seconds"
+    ),
+    "method_comparison": Record(
+        "attribution.comparison.Comparison", "rank_correlation sign_agreement local_error disputed"
+    ),
+    "deletion_curves": Record("attribution.comparison.Deletion", "removed curves"),
+    "drive_graph": Record("attribution.mechanism.Graph", "sources targets mean strength"),
+}
+_NAMES = {(record.module, record.class_name): name for name, record in RECORDS.items()}
+
+
+def record_name(value: object) -> str | None:
+    """A subclass may behave differently, so only the exact class counts."""
+    return _NAMES.get((type(value).__module__, type(value).__name__))

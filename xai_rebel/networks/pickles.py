@@ -1,0 +1,154 @@
+"""Opens torch checkpoints through torch's own allow-list, so that no code in them runs.
+
+The list gains NumPy's arrays and what training scripts commonly save beside their weights. Most of
+those objects say nothing about a network, so the names of their classes lead to inert stand-ins.
+"""
+
+import pickle
+import re
+import zipfile
+from argparse import Namespace
+from collections import OrderedDict
+from collections.abc import Sequence
+from pathlib import Path
+from threading import Lock
+from types import SimpleNamespace
+from typing import Any
+
+import numpy as np
+import torch
+
+from xai_rebel.core.errors import InputError
+from xai_rebel.core.threads import without_warnings
+from xai_rebel.networks.weights import is_named, option
+
+SAVE_WEIGHTS = 'torch.save(model.state_dict(), "model.pt")'
+TORCH_PROTOCOL = 2
+# torch keeps one allow-list for the whole process.
+_ALLOW_LIST_IN_USE = Lock()
+
+
+class _Inert:
+    """Takes any arguments and any state, and keeps none."""
+
+    def __init__(self, *arguments: Any) -> None:
+        pass
+
+    def __setstate__(self, state: Any) -> None:
+        pass
+
+
+class _AsMapping:
+    """torch fills only its own few kinds of dict with items, so others are read as one of them."""
+
+    def __new__(cls, *arguments: Any) -> Any:
+        return OrderedDict()
+
+
+class _AsList:
+    def __new__(cls, *arguments: Any) -> Any:
+        return []
+
+
+_STAND_INS: dict[type, dict[str, str]] = {
+    _Inert: {
+        "builtins": "bool bytes dict float frozenset int list range slice str tuple",
+        "datetime": "date datetime time timedelta timezone",
+        "decimal": "Decimal",
+        "fractions": "Fraction",
+        "numpy.random._mt19937": "MT19937",
+        "numpy.random._pcg64": "PCG64",
+        "numpy.random._pickle": "__bit_generator_ctor __generator_ctor __randomstate_ctor",
+        "numpy.random.bit_generator": "SeedSequence __pyx_unpickle_SeedSequence",
+        "pathlib": "Path PosixPath PurePosixPath PureWindowsPath WindowsPath",
+        "pathlib._local": "Path PosixPath PurePosixPath PureWindowsPath WindowsPath",
+        "torch.torch_version": "TorchVersion",
+        "uuid": "UUID",
+    },
+    _AsMapping: {
+        "collections": "defaultdict",
+        "easydict": "EasyDict",
+        "lightning.fabric.utilities.data": "AttributeDict",
+        "lightning.pytorch.utilities.parsing": "AttributeDict",
+        "lightning_fabric.utilities.data": "AttributeDict",
+        "pytorch_lightning.utilities.parsing": "AttributeDict",
+    },
+    _AsList: {"collections": "deque"},
+}
+
+
+def read_checkpoint(path: Path, ignored: Sequence[str] = ()) -> Any:
+    """Objects of the classes that `ignored` names are read as empty dicts."""
+    allowed = _ordinary_objects()
+    while True:
+        try:
+            return _load(path, allowed)
+        except (pickle.UnpicklingError, RuntimeError) as error:
+            found = re.search(r"GLOBAL (\S+)", str(error))
+            name = found and (found[1] if "." in found[1] else f"builtins.{found[1]}")
+            if name and name not in allowed and is_named(name, ignored):
+                allowed[name] = _AsMapping
+            elif cause := _cause(path, name, str(error)):
+                raise InputError(f"{path.name} {cause}.") from None
+            else:
+                raise
+
+
+def _load(path: Path, allowed: dict[str, Any]) -> Any:
+    entries: list[Any] = [(builder, name) for name, builder in allowed.items()]
+    with (
+        _ALLOW_LIST_IN_USE,
+        torch.serialization.safe_globals(entries),
+        without_warnings(),
+        path.open("rb") as file,
+    ):
+        return torch.load(file, map_location="cpu", weights_only=True)
+
+
+def _ordinary_objects() -> dict[str, Any]:
+    """What to call for each name that a pickle may hold."""
+    dtypes = [type(np.dtype(code)) for code in "?bBhHiIlLqQefdFDSU"]
+    builders: list[Any] = [np.float64().__reduce__()[0], np.empty(0).__reduce__()[0]]
+    real = [*dtypes, np.dtype, np.ndarray, Namespace, SimpleNamespace]
+    allowed: dict[str, Any] = {f"{cls.__module__}.{cls.__qualname__}": cls for cls in real}
+    for core in ("core", "_core"):  # before and since NumPy 2
+        allowed |= {f"numpy.{core}.multiarray.{build.__name__}": build for build in builders}
+    for stand_in, modules in _STAND_INS.items():
+        for module, names in modules.items():
+            allowed |= {f"{module}.{name}": stand_in for name in names.split()}
+    return allowed
+
+
+def _cause(path: Path, culprit: str | None, error: str) -> str | None:
+    """Why torch refused, and the remedy; None if the file is just damaged."""
+    if culprit:
+        return (
+            f"holds a pickled {culprit}, which can run code when opened: if the weights are "
+            f"saved apart from it, leave it out with {option('ignore', culprit)}; otherwise, "
+            f"where the model is defined, save them with {SAVE_WEIGHTS}"
+        )
+    if "TorchScript" in error:
+        return f"is a TorchScript program, which is code: save its weights with {SAVE_WEIGHTS}"
+    if "Unsupported operand" in error and (protocol := _protocol(path)) > TORCH_PROTOCOL:
+        return (
+            f"uses pickle protocol {protocol}, which torch's safe loader lacks: save it again "
+            f"with torch.save, and leave pickle_protocol at {TORCH_PROTOCOL}"
+        )
+    if "Invalid magic number" in error:
+        return f"is a plain pickle, which torch's safe loader does not read: use {SAVE_WEIGHTS}"
+    if found := re.search(r"Can only .* but got <class '(.*)'>", error):
+        return (
+            f"holds a pickled object that torch's safe loader cannot build ({found[1]}): "
+            f"save the weights alone, with {SAVE_WEIGHTS}"
+        )
+    return None
+
+
+def _protocol(path: Path) -> int:
+    """A pickle's second byte. Since torch 1.6 the pickle is a member of a zip."""
+    if not zipfile.is_zipfile(path):
+        with path.open("rb") as file:
+            return file.read(2)[1]
+    with zipfile.ZipFile(path) as archive:
+        name = next(name for name in archive.namelist() if name.endswith("data.pkl"))
+        return archive.read(name)[1]
