@@ -104,7 +104,7 @@ def test_an_unclear_note_decides_nothing(note):
 @pytest.mark.parametrize(
     "prefix", ["", "sequence_model.", "module.", "_orig_mod.", "encoder.", "epoch_10.input_net."]
 )
-@pytest.mark.parametrize("name", ["head", "fc", "decoder", "mu"])
+@pytest.mark.parametrize("name", ["head", "fc", "decoder", "mu", "score"])
 def test_the_readout_is_found_under_any_prefix(prefix, name):
     model = model_of(**{name: nn.Linear(8, 3)})
     extras = {"criterion.weight": torch.ones(3), "loss_fn.pos_weight": torch.ones(3)}
@@ -114,7 +114,7 @@ def test_the_readout_is_found_under_any_prefix(prefix, name):
 def test_sequential_models_are_read_in_order():
     layers = nn.Sequential(nn.GRU(8, 8, batch_first=True), nn.Linear(8, 8))
     assert_gives(load_network(layers.state_dict()), lambda x: layers[1](layers[0](x)[0]), 8)
-    with pytest.raises(InputError, match="--encoder 0"):
+    with pytest.raises(InputError, match=r"0\.weight.*--encoder"):
         load_network(nn.Sequential(layers[1], layers[0]).state_dict())
 
 
@@ -199,6 +199,13 @@ def test_a_named_readout_does_not_hide_a_norm_before_it():
     assert load_network(model.state_dict(), readout="none").output_names == ()
 
 
+@pytest.mark.parametrize("part", [{"fc": nn.Linear(10, 1)}, {"out": nn.Conv1d(8, 1, 3)}])
+def test_without_a_readout_only_what_may_drive_the_layer_is_asked_about(part):
+    assert load_network(model_of(**part).state_dict(), readout="none").output_names == ()
+    with pytest.raises(InputError, match=r"--ignore fc1\)"):
+        load_network(model_of(inputs=8, fc1=nn.Linear(3, 8), **part).state_dict(), readout="none")
+
+
 def test_stability_does_not_ask_which_head_is_the_output():
     model = model_of(policy=nn.Linear(8, 3), value=nn.Linear(8, 1))
     network = load_network(model.state_dict())
@@ -235,6 +242,8 @@ def test_learned_starts(h, c, shape):
         {"tau": 0.5},
         {"normaliser": {"mean": np.ones(2)}},
         {"c0": torch.ones(8)},
+        {"W_acc": torch.ones(8)},
+        {"history_encoder": {"table": torch.ones(8)}},
     ],
 )
 def test_no_array_goes_unmentioned(extra):
@@ -297,6 +306,7 @@ def test_what_training_scripts_save_beside_the_weights(is_zip, saved):
         "rng_states": [np.random.get_state(), random.getstate(), torch.get_rng_state()],
         "generators": [np.random.default_rng(0), np.random.RandomState(0)],
         "channels": np.array(["left", "right"]),
+        "notes": [np.array(["a", None]), np.datetime64("2020-01-01")],
         "val_losses": np.ones(4),
         "best": 0.25,
         "version": torch.__version__,

@@ -142,9 +142,10 @@ def test_other_names_for_a_plrnns_start_and_inputs(follows):
     )
 
 
-def test_a_bias_b_is_not_the_readout_B():
-    with pytest.raises(InputError, match="--ignore b"):
-        load_network(drawn(A=(4, 4), W=(4, 4), h=4, b=4))
+@pytest.mark.parametrize("name", ["b", "c", "S", "beta"])
+def test_short_names_are_not_taken_for_others(name):
+    with pytest.raises(InputError, match=f"--ignore {name}"):
+        load_network(drawn(A=(4, 4), W=(4, 4), h=4, **{name: 4}))
 
 
 def test_an_open_output_stays_open_and_never_troubles_stability(tmp_path):

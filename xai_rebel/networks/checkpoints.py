@@ -3,7 +3,6 @@
 Every array must end up used, known to be irrelevant, or named in a refusal.
 """
 
-import re
 import unicodedata
 from argparse import Namespace
 from collections.abc import Iterator, Mapping, Sequence
@@ -16,6 +15,7 @@ import numpy as np
 from torch import Tensor
 
 from xai_rebel.core.errors import InputError
+from xai_rebel.networks.irrelevant import HARMLESS_NUMBERS, records_of_training
 from xai_rebel.networks.parametrizations import resolved
 from xai_rebel.networks.weights import (
     Weights,
@@ -28,22 +28,6 @@ from xai_rebel.networks.weights import (
     words_of,
 )
 
-# A part of a key is about training if it has one of these words...
-MACHINERY = {"adam", "optim", "optimiser", "optimizer", "optimizers", "scheduler", "schedulers"}
-# ...or one of these, unless it names a layer, as `acc_head` does...
-RECORDS = {
-    *("acc", "accuracy", "auc", "auroc", "callbacks", "criterion", "epoch", "epochs", "history"),
-    *("iter", "iteration", "iterations", "loops", "loss", "losses", "lr", "mae", "metric"),
-    *("metrics", "mse", "rmse", "rng", "seed"),
-}
-LAYERS = {"fc", "head", "layer"}
-# ...or if it is one of these as a whole.
-BOOKKEEPING = re.compile(
-    r"logs?|(global_)?steps?|learning_rate|initted|n_averaged|num_batches_tracked|num_updates"
-    r"|(class|pos|sample)_weights?|(\w+_)?random(_states?)?|opt_state(_dict)?|sched|grad_scaler"
-    r"|best_(model_)?score|__(header|version|globals)__"
-)
-RECURRENT = re.compile(r"weight_hh\w*|A?W1?|wi|n")
 CONFIGURATIONS = {
     *("args", "arguments", "cfg", "config", "configuration", "hparams", "hyper"),
     *("hyperparameters", "hyperparams", "hypers", "kwargs", "options", "settings"),
@@ -63,12 +47,11 @@ class Checkpoint:
             if any(is_named(key, [name]) and _is_array(v) for key, (_, v) in entries.items())
         ]
         entries = _with_names(entries, renamed or {})
-        cores = [key for key in entries if RECURRENT.fullmatch(leaf_of(key))]
-        models = {part for key in cores for part in key.split(".")}
+        records = records_of_training({key: value for key, (_, value) in entries.items()})
         entries = {
             key: entry
             for key, entry in entries.items()
-            if not (is_named(key, ignored) or _is_about_training(key, models))
+            if not (is_named(key, ignored) or key in records)
         }
         # The dict that each entry came in. A number in the state dict is a weight, though the
         # same name in another dict is at most a setting.
@@ -90,7 +73,7 @@ class Checkpoint:
             value = weights.values[key]
             if _is_array(value) or (is_json and _is_listed_numbers(value)):
                 return True
-            return self._owners.get(key) in dicts and _is_quantity(value)
+            return self._owners.get(key) in dicts and _is_quantity(key, value)
 
         if left := list(filter(matters, weights.unused())):
             raise InputError(_question(left))
@@ -102,12 +85,12 @@ def _question(keys: list[str]) -> str:
     ways = [f"leave out what has no bearing with {option('ignore', ','.join(names))}"]
     if layers:
         ways[:0] = [
-            f"name the layers after the recurrent one, in order, as in "
-            f"{option('readout', layers[-1])}",
-            f"name linear ones before it as in {option('encoder', layers[0])}",
+            f"name the linear layers before the recurrent one with {option('encoder', 'A,B')}",
+            f"name those after it with {option('readout', 'A,B')}",
         ]
     if loose := [name for name in names if name not in layers]:
-        ways.insert(0, f"say what an array is, as in {option('rename', f'{loose[0]}=h0')}")
+        renaming = option("rename", f"{loose[0]}=NAME")
+        ways.insert(0, f"say what an array is, such as h0, C or readout.weight, with {renaming}")
     return (
         f"The weights do not say what part {listing(keys)} {'play' if keys[1:] else 'plays'}: "
         f"{'; '.join(ways)}; or pass the model itself to as_network."
@@ -151,16 +134,6 @@ def _with_names(entries: dict[str, Any], renamed: Mapping[str, str]) -> dict[str
     return entries
 
 
-def _is_about_training(key: str, models: set[str]) -> bool:
-    """`models` are names above some recurrent weights, as `epoch_10` may be."""
-    for part in key.split("."):
-        words = words_of(part)
-        is_record = (words & RECORDS and not words & LAYERS) or BOOKKEEPING.fullmatch(part)
-        if words & MACHINERY or (is_record and part not in models):
-            return True
-    return False
-
-
 def _may_be_weights(key: str, value: Any) -> bool:
     return _is_array(value) or (_is_listed_numbers(value) and not words_of(key) & CONFIGURATIONS)
 
@@ -184,11 +157,11 @@ def _is_listed_numbers(value: Any) -> bool:
     return False
 
 
-def _is_quantity(value: Any) -> bool:
+def _is_quantity(key: str, value: Any) -> bool:
     """Counts, flags and words only describe the weights that they stand beside."""
     if isinstance(value, Tensor):
         return value.numel() > 0 and value.is_floating_point()
-    single = _single(value) if _is_single(value) else None
+    single = _single(value) if _is_single(value) and leaf_of(key) not in HARMLESS_NUMBERS else None
     return _is_listed_numbers(value) or (isinstance(single, float) and not single.is_integer())
 
 

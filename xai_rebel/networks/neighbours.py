@@ -36,7 +36,7 @@ AFTER = {
     "regressor",
 }
 # By custom these name a readout, though they do not say so.
-USUALLY_AFTER = {"dense", "fc", "l", "lin", "linear", "mlp"}
+USUALLY_AFTER = {"dense", "fc", "lin", "linear", "mlp"}
 SKIP_SETTINGS = "skip", "skip_con", "skip_connection", "residual", "use_skip", "use_residual"
 BATCH_NORM_EPSILON = 1e-5
 NO_READOUT = "none"
@@ -76,6 +76,7 @@ class Wiring:
         after, names = self._layers_after(), listed(readout)
         if names == [NO_READOUT]:
             self._dismiss(after)
+            self._dismiss_by_name()
             self.network.observation, self.network.output_names = None, ()
         elif names:
             self._read_through(names)
@@ -121,9 +122,7 @@ class Wiring:
         return [layer for layer in candidates if layer.takes in sizes]
 
     def _may_feed_back(self, layer: Neighbour) -> bool:
-        own, other = self.layer.split("."), layer.name.split(".")
-        while own and other and own[0] == other[0]:  # A shared prefix says nothing.
-            own, other = own[1:], other[1:]
+        own, other = self._where_they_part(layer.name)
         if own and other and own[0].isdigit() and other[0].isdigit():  # nn.Sequential
             return int(other[0]) < int(own[0])
         words = words_of(".".join(other))
@@ -134,6 +133,22 @@ class Wiring:
             return fits_input or self.is_stepped
         may_embed = layer.takes == self.input_size and not layer.has_bias
         return (fits_input or may_embed) and not words & USUALLY_AFTER
+
+    def _where_they_part(self, name: str) -> tuple[list[str], list[str]]:
+        """The recurrent layer's name and this one, less their prefix, which says nothing."""
+        own, other = self.layer.split("."), name.split(".")
+        while own and other and own[0] == other[0]:
+            own, other = own[1:], other[1:]
+        return own, other
+
+    def _dismiss_by_name(self) -> None:
+        """Arrays of any shape that are called a part of the output."""
+        doubtful = {layer.name for layer in self._neighbours() if self._may_feed_back(layer)}
+        for key in self.weights.unused():
+            words = words_of(".".join(self._where_they_part(key)[1]))
+            is_after = words & (AFTER | USUALLY_AFTER) and not words & BEFORE
+            if is_after and layer_of(key) not in doubtful:
+                self.weights.used.add(key)
 
     def _read_through(self, steps: list[str]) -> None:
         own = self.network.observation if isinstance(self.network, StockRNN) else None
@@ -183,7 +198,7 @@ class Wiring:
                     f"readout (--readout) as {name}:layer_norm or {name}:rms_norm."
                 )
             return gain.diag(), shift
-        weight = own.tensor("weight", gives or "outputs", takes or "inputs")
+        weight = own.tensor(f"{name}.weight".lstrip("."), gives or "outputs", takes or "inputs")
         bias = own.optional("bias", len(weight))
         return weight, weight.new_zeros(len(weight)) if bias is None else bias
 

@@ -50,6 +50,10 @@ class _AsList:
         return []
 
 
+def _empty_array(*arguments: Any) -> np.ndarray:
+    return np.empty(0)
+
+
 _STAND_INS: dict[type, dict[str, str]] = {
     _Inert: {
         "builtins": "bool bytes dict float frozenset int list range slice str tuple",
@@ -107,12 +111,15 @@ def _load(path: Path, allowed: dict[str, Any]) -> Any:
 
 def _ordinary_objects() -> dict[str, Any]:
     """What to call for each name that a pickle may hold."""
-    dtypes = [type(np.dtype(code)) for code in "?bBhHiIlLqQefdFDSU"]
-    builders: list[Any] = [np.float64().__reduce__()[0], np.empty(0).__reduce__()[0]]
-    real = [*dtypes, np.dtype, np.ndarray, Namespace, SimpleNamespace]
+    dtypes = [type(np.dtype(code)) for code in "?bBhHiIlLqQefdFDSUMmOV"]
+    real = [*dtypes, np.dtype, Namespace, SimpleNamespace]
     allowed: dict[str, Any] = {f"{cls.__module__}.{cls.__qualname__}": cls for cls in real}
+    # A pickle may fill an array, but not call ndarray, which would take any bytes as pointers.
+    # No name in a pickle can hold a line break.
+    allowed |= {"numpy.ndarray": _Inert, "\nndarray": np.ndarray}
     for core in ("core", "_core"):  # before and since NumPy 2
-        allowed |= {f"numpy.{core}.multiarray.{build.__name__}": build for build in builders}
+        allowed[f"numpy.{core}.multiarray._reconstruct"] = _empty_array
+        allowed[f"numpy.{core}.multiarray.scalar"] = np.float64().__reduce__()[0]
     for stand_in, modules in _STAND_INS.items():
         for module, names in modules.items():
             allowed |= {f"{module}.{name}": stand_in for name in names.split()}
@@ -129,7 +136,7 @@ def _cause(path: Path, culprit: str | None, error: str) -> str | None:
         )
     if "TorchScript" in error:
         return f"is a TorchScript program, which is code: save its weights with {SAVE_WEIGHTS}"
-    if "Unsupported operand" in error and (protocol := _protocol(path)) > TORCH_PROTOCOL:
+    if "Unsupported operand" in error and (protocol := _protocol(path)) != TORCH_PROTOCOL:
         return (
             f"uses pickle protocol {protocol}, which torch's safe loader lacks: save it again "
             f"with torch.save, and leave pickle_protocol at {TORCH_PROTOCOL}"
@@ -145,10 +152,11 @@ def _cause(path: Path, culprit: str | None, error: str) -> str | None:
 
 
 def _protocol(path: Path) -> int:
-    """A pickle's second byte. Since torch 1.6 the pickle is a member of a zip."""
-    if not zipfile.is_zipfile(path):
+    """From protocol 2 on, a pickle begins by naming it. Since torch 1.6 it lies in a zip."""
+    if zipfile.is_zipfile(path):
+        with zipfile.ZipFile(path) as archive:
+            head = archive.read(next(n for n in archive.namelist() if n.endswith("data.pkl")))
+    else:
         with path.open("rb") as file:
-            return file.read(2)[1]
-    with zipfile.ZipFile(path) as archive:
-        name = next(name for name in archive.namelist() if name.endswith("data.pkl"))
-        return archive.read(name)[1]
+            head = file.read(2)
+    return head[1] if head.startswith(pickle.PROTO) else 1

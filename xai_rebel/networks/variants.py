@@ -15,9 +15,10 @@ from xai_rebel.networks.weights import Weights, either, is_named, option
 
 # What the EM algorithms of Koppe et al. 2019 and Kramer et al. 2022 save beside a network.
 NOISE = "G", "Gamma", "S", "Sigma"
-DATA = "X", "Xn", "xTrue", "cTrue", "C_", "J", "rp", "Ezi", "Vest", "Ephizi", "Ephizij", "Eziphizj"
-FITTING = "LL", "lam", "Lb", "Ub"
-CATEGORIES = "Beta", "beta"  # mmPLRNN's second observation model, of behaviour
+DATA = "X", "Xn", "xTrue", "cTrue"
+NUISANCE = "J", "rp"
+FITTING = "Ezi", "Vest", "Ephizi", "Ephizij", "Eziphizj", "LL", "lam", "Lb", "Ub"
+CATEGORIES = "Beta", "beta", "C_"  # mmPLRNN's second observation model, of behaviour
 FORMULAS = {"linear": "B z", "relu": "B relu(z)", "hrf": "B (hrf ∗ z)"}
 
 
@@ -204,7 +205,9 @@ def _observed(network: Network, weights: Weights, observation: str | None) -> Ne
         # dendPLRNN starts from an observation x at [x, MLP x].
         rest = weights.tensor(key, "hidden", "outputs").T
         network.start_encoder = torch.cat([torch.eye(len(rest)).to(rest), rest], 1)
-    weights.dismiss(*NOISE, *DATA, *FITTING, *CATEGORIES)
+    weights.dismiss(*DATA, *FITTING)
+    if _is_from_em(weights):  # Elsewhere such short names may mean anything.
+        weights.dismiss(*NOISE, *NUISANCE, *CATEGORIES)
     name = weights.first_of("B", "W_out")
     if observation is None and name is None:
         return network
@@ -235,10 +238,14 @@ def _observed(network: Network, weights: Weights, observation: str | None) -> Ne
     return network
 
 
+def _is_from_em(weights: Weights) -> bool:
+    return weights.has("B") and bool(weights.first_of("mu0", "zInf", "Ezi", "G", "Gamma"))
+
+
 def _is_multimodal(network: Network, weights: Weights) -> bool:
     """Whether mmPLRNN wrote the file. Koppe's undriven networks, seen as B z, have G and S too."""
     is_driven = bool(network.input_names) and weights.has("G", "S", "Inp")
-    return is_driven or weights.first_of("zInf", "C_", *CATEGORIES) is not None
+    return is_driven or (_is_from_em(weights) and bool(weights.first_of("zInf", *CATEGORIES)))
 
 
 def _response(weights: Weights, size: int) -> Tensor:
