@@ -112,37 +112,51 @@ def seeded():
     torch.manual_seed(0)
 
 
-def assert_same_runs(network, model, inputs):
-    ours, theirs = drive(network, *read_batch(network, inputs)), rebel.record(model, inputs)
+@pytest.fixture
+def reloaded(tmp_path):
+    def reload(result):
+        rebel.save(result, tmp_path / "saved.rebel")
+        return rebel.load(tmp_path / "saved.rebel")
+
+    return reload
+
+
+def assert_same_runs(network, reader, model, inputs):
+    ours, theirs = drive(network, *read_batch(reader, inputs)), rebel.record(model, inputs)
     torch.testing.assert_close(ours.inputs, theirs.inputs)
     torch.testing.assert_close(ours.states, theirs.states)
 
 
 @pytest.mark.parametrize("name", CASES)
-def test_new_batches_mean_the_same_with_or_without_the_model(name):
+def test_new_batches_mean_the_same_before_and_after_saving(name, reloaded):
     make, inputs = CASES[name]
     model = make()
     network = adapt(model, inputs())[0]
-    assert_same_runs(network, model, inputs())
-    network.origin = None
-    assert_same_runs(network, model, inputs())
+    for reader in (network, reloaded(network)):
+        assert_same_runs(network, reader, model, inputs())
 
 
 @pytest.mark.parametrize("name", NEED_CODE)
-def test_what_only_the_model_can_read_is_refused_without_it(name):
+def test_what_only_the_model_can_read_is_refused_without_it(name, reloaded):
     make, inputs = NEED_CODE[name]
     model = make()
     network = adapt(model, inputs())[0]
-    assert_same_runs(network, model, inputs())
+    assert_same_runs(network, network, model, inputs())
     with pytest.raises(rebel.InputError, match="own code can read its argument 'x'"):
-        read_batch(pickle.loads(pickle.dumps(network)), inputs())
+        read_batch(reloaded(network), inputs())
 
 
 @pytest.mark.parametrize("examples", [None, [torch.ones(5, 2)], packed()])
-def test_the_layout_is_the_models_whatever_it_was_shown(examples):
+def test_the_layout_is_the_models_whatever_it_was_shown(examples, reloaded):
     layer = nn.GRU(2, 3)
     network = rebel.as_network(layer, inputs=examples)
-    assert_same_runs(pickle.loads(pickle.dumps(network)), layer, batch())
+    for reader in (reloaded(network), pickle.loads(pickle.dumps(network))):
+        assert_same_runs(network, reader, layer, batch())
+
+
+def test_sequences_without_their_lengths_are_taken_whole():
+    network, x = rebel.as_network(Packing(), inputs=(batch(), LENGTHS)), batch()
+    torch.testing.assert_close(read_batch(network, x).trials, x.double().unbind(1))
 
 
 def test_a_network_that_is_passed_as_such_takes_trials_first():
@@ -162,15 +176,14 @@ def test_named_columns_are_found_in_any_order():
     assert rebel.record(network, frame).inputs[0][:-1].tolist() == [[3, 1], [4, 2]]
 
 
-def test_an_input_that_builds_up_matters_more_also_after_saving(tmp_path):
+def test_an_input_that_builds_up_matters_more_also_after_saving(reloaded):
     layer = nn.RNN(2, 1, bias=False)
     layer.weight_ih_l0.data.fill_(0.02)
     layer.weight_hh_l0.data.fill_(0.97)
     steady, flicker = torch.randn(1, 30).expand(40, 30), torch.randn(40, 1).expand(40, 30)
     x = 0.3 * torch.stack([steady, flicker], -1)
     explanation = rebel.explain(layer, x, steps=40, stability=False)
-    rebel.save(explanation, tmp_path / "saved.rebel")
-    loaded = rebel.load(tmp_path / "saved.rebel")
+    loaded = reloaded(explanation)
     options = {"horizon": 25, "methods": ["equations"]}
     expected = rebel.attribute(explanation, list(x.unbind(1)), **options).importance["equations"]
     assert expected[0] > 3 * expected[1]

@@ -127,10 +127,13 @@ def test_a_step_function_runs_a_copy_of_the_modules_that_it_uses():
 
 def test_what_does_not_lead_to_the_model_is_shared(tmp_path):
     model = Model(lambda m: torch.tanh)
+    model.backend, model.loader = torch, torch.utils.data.DataLoader([1.0])
+    model.batches = (batch for batch in model.loader)
     with (tmp_path / "log").open("w") as file:
         model.files = {"log": functools.partial(print, file=file)}
         copy = private_copy(model)
     assert (copy.lock, copy.logger, copy.read) == (model.lock, model.logger, torch.tanh)
+    assert (copy.backend, copy.loader, copy.batches) == (torch, model.loader, model.batches)
     assert copy.files["log"].keywords["file"] is file
     assert copy.rnn.weight_hh_l0.data_ptr() != model.rnn.weight_hh_l0.data_ptr()
 
@@ -141,3 +144,14 @@ def test_derived_weights_are_copied(normed):
     layer, x = normed(nn.Linear(2, 3)), torch.randn(5, 2)
     torch.testing.assert_close(private_copy(layer).double()(x.double()).float(), layer(x).detach())
     assert layer.weight.dtype == torch.float32
+
+
+@pytest.mark.filterwarnings("ignore::DeprecationWarning")
+def test_a_model_may_hold_its_training_and_a_scripted_part():
+    model, x = Model(lambda m: torch.jit.script(nn.Linear(4, 1))), torch.randn(3, 9, 2)
+    model.loader = torch.utils.data.DataLoader([x])
+    model.optimiser = torch.optim.Adam(model.parameters())
+    model.thread = threading.Thread(target=model.counted)
+    network = as_network(model, inputs=x)
+    outputs = network.observe(record(model, x).stacked()[:, 1:])
+    torch.testing.assert_close(outputs.float(), model(x).detach())

@@ -73,7 +73,7 @@ def _matches(names: list[str], files: Sequence[str]) -> list[str | None]:
             alike[folded(short)].add(str(path))
     exact.update({file: {file} for file in files})
     paths = (name.replace("\\", "/").removeprefix("./") for name in names)
-    found = [sorted(exact.get(path) or alike.get(folded(path), ())) for path in paths]
+    found = [sorted(exact.get(path) or alike[folded(path)]) for path in paths]
     for name, candidates in zip(names, found, strict=True):
         if len(candidates) > 1:
             raise InputError(

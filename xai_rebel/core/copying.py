@@ -26,8 +26,8 @@ from types import (
 )
 from typing import Any, TypeVar
 
-import numpy as np
 from torch import Tensor, nn
+from torch.utils.data import DataLoader, Dataset
 
 from xai_rebel.core.errors import InputError
 
@@ -35,7 +35,8 @@ Model = TypeVar("Model")
 ById = dict[int, Any]
 
 _CONTAINERS = dict, list, tuple, set, deque, SimpleNamespace, partial, MethodType
-_CONSTANTS = type, ModuleType, CodeType, FrameType, GeneratorType, str, int, float, type(None)
+# Shared without a look inside: code, and training data, which can be large.
+_SHARED = type, ModuleType, CodeType, FrameType, GeneratorType, Dataset, DataLoader
 
 
 def private_copy(model: Model) -> Model:
@@ -67,7 +68,7 @@ def _graph(root: Any) -> tuple[ById, dict[int, list[int]]]:
     objects: ById = {}
 
     def visit(values: Iterable[Any]) -> list[int]:
-        found = {id(value): value for value in values if not isinstance(value, _CONSTANTS)}
+        found = {id(v): v for v in values if not isinstance(v, str | int | float | None)}
         objects.update(found)
         return list(found)
 
@@ -82,8 +83,11 @@ def _held_by(value: Any) -> list[Any]:
         return [*(value.__closure__ or ()), *defaults, vars(value), *_globals_of(value).values()]
     if isinstance(value, weakref.ref):
         return [value()]
-    copies_itself = hasattr(type(value), "__deepcopy__") and not isinstance(value, nn.Module)
-    return [] if copies_itself else gc.get_referents(value)
+    return [] if isinstance(value, _SHARED) or _copies_itself(value) else gc.get_referents(value)
+
+
+def _copies_itself(value: Any) -> bool:
+    return hasattr(type(value), "__deepcopy__") and not isinstance(value, nn.Module)
 
 
 def _globals_of(function: FunctionType) -> dict[str, Any]:
@@ -116,7 +120,9 @@ def _private(objects: ById, references: dict[int, list[int]]) -> set[int]:
 
 def _is_part(value: Any, packages: set[str]) -> bool:
     """Data, callables and objects of the user's own classes, unless they own a resource."""
-    if isinstance(value, (Tensor, np.ndarray, *_CONTAINERS)):
+    if isinstance(value, _SHARED):
+        return False
+    if isinstance(value, (nn.Module, *_CONTAINERS)) or _copies_itself(value):  # as tensors do
         return True
     is_callable_object = callable(value) and isinstance(type(value).__call__, FunctionType)
     is_own = is_callable_object or is_dataclass(value) or _package(type(value)) in packages

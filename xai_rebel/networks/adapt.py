@@ -109,7 +109,7 @@ def _layer_name(model: nn.Module, layer: str | None) -> str:
         raise InputError(
             "Hooks cannot see into TorchScript: pass the model's state_dict() instead."
         )
-    modules = dict(model.named_modules())
+    modules = {k: m for k, m in model.named_modules() if not isinstance(m, torch.jit.ScriptModule)}
     found = [name for name, module in modules.items() if layers.is_stock(module)]
     if layer in modules or (layer is None and len(found) == 1):
         return found[0] if layer is None else layer

@@ -112,8 +112,11 @@ class Origin:
             with suppress(InputError):  # such as for complex inputs, which only the model can read
                 inputs = self.inputs([forward])[0]
                 time_first, roles = _roles(forward, inputs, parameters, time_first)
-        arguments = tuple((k, needed, roles.get(k, UNKNOWN)) for k, needed in parameters.items())
-        vars(network).update(origin=self, time_first=time_first, arguments=arguments)
+        network.time_first = time_first
+        network.arguments = tuple(
+            (name, is_needed, roles.get(name, UNKNOWN)) for name, is_needed in parameters.items()
+        )
+        vars(network)["origin"] = self
 
 
 def _roles(
