@@ -106,7 +106,7 @@ def test_a_large_rank_one_network_has_its_three_points():
     size, gain = 80, 2.0
     weights = torch.nn.RNN(1, size, bias=False).double().state_dict()
     weights["weight_hh_l0"] = torch.full((size, size), gain / size, dtype=torch.float64)
-    report = stability(load_network(weights), starts=8)
+    report = stability(load_network(weights, nonlinearity="tanh"), starts=8)
     level = brentq(lambda z: np.tanh(gain * z) - z, 0.1, 1, xtol=1e-14)
     expected = np.outer([-level, 0, level], np.ones(size))
     assert same_points([point.state for point in report.fixed_points], expected)
@@ -115,7 +115,8 @@ def test_a_large_rank_one_network_has_its_three_points():
 
 @pytest.mark.parametrize("seed", range(3))
 def test_the_flip_flop_network_has_a_cube_of_27(data, seed):
-    report = stability(load_network(data / "networks/flip_flop_rnn.pt"), seed=seed)
+    network = load_network(data / "networks/flip_flop_rnn.pt", nonlinearity="tanh")
+    report = stability(network, seed=seed)
     assert Counter(p.unstable_directions for p in report.fixed_points) == {0: 8, 1: 12, 2: 6, 3: 1}
 
 

@@ -3,7 +3,8 @@ import pytest
 from scipy.io import loadmat
 
 from xai_rebel import InputError
-from xai_rebel.analysis.verdict import dominant_period, long_run
+from xai_rebel.analysis.motion import dominant_period
+from xai_rebel.analysis.verdict import long_run
 from xai_rebel.networks.loading import load_network
 
 

@@ -6,11 +6,12 @@ from functools import cached_property
 import numpy as np
 
 from xai_rebel.analysis.cycles import attracting_cycle
-from xai_rebel.analysis.dynamics import NEUTRAL, Dynamics, length, thinned
+from xai_rebel.analysis.dynamics import NEUTRAL, NUMBERS_AT_ONCE, Dynamics, length, thinned
 from xai_rebel.analysis.fixed_points import fixed_orbit
 from xai_rebel.analysis.orbits import Orbit, distance_to, extent, resolution
+from xai_rebel.analysis.rest import must_decay
 from xai_rebel.analysis.spectrum import spectrum
-from xai_rebel.analysis.verdict import LongRun, follow, must_decay
+from xai_rebel.analysis.verdict import LongRun, follow
 
 DIVERGED, UNRESOLVED = -1, -2
 FIRST_ROUND = 256
@@ -19,7 +20,6 @@ MOST_JUDGED = 12
 # A run that stays on a chaotic set for this many e-folds of separation is counted for it.
 TRUSTED_GROWTH = 100
 TORUS_STEPS = 4000
-NUMBERS_AT_ONCE = 2_000_000
 
 
 @dataclass(frozen=True, eq=False)
@@ -76,7 +76,9 @@ def limit_set(
     sample = late[-TORUS_STEPS:]
     exponents, errors = spectrum(dynamics, sample, rng, 2)
     # Each angle of the motion is a direction that neither grows nor shrinks.
-    angles = ((exponents * len(sample) > -4) & (exponents > -3 * errors - NEUTRAL)).sum()
+    angles = (
+        (exponents * len(sample) * dynamics.every > -4) & (exponents > -3 * errors - NEUTRAL)
+    ).sum()
     curve = "closed curve" if dynamics.is_flow else "invariant circle"
     name = "oscillation" if dynamics.size == 1 else "torus" if angles == 2 else curve
     return LimitSet(name, late, run=run)
@@ -113,7 +115,7 @@ def assign(
         chaotic = [
             index
             for index, found in enumerate(known)
-            if 0 < found.chaos_rate * dynamics.system.dt < TRUSTED_GROWTH / (done + 1)
+            if 0 < found.chaos_rate * dynamics.interval < TRUSTED_GROWTH / (done + 1)
         ]
         pending = np.flatnonzero(np.isin(labels, [UNRESOLVED, *chaotic]))
         if not len(pending):
@@ -140,9 +142,14 @@ def assign(
         for index in chaotic if done >= 8 * FIRST_ROUND else ():
             if ((before == index) & ~np.isin(labels[pending], [index, UNRESOLVED])).sum() > 1:
                 known[index] = replace(known[index], type="chaotic transient")
-    # Slow divergence never reaches the escape radius, but leaves the starts behind unchecked.
-    far = length(states) > 10 * (1 + length(starts).max())
-    return np.where((labels == UNRESOLVED) & receding & far, DIVERGED, labels)
+    # Slow divergence never reaches the escape radius. But so far out, a run may also be on its
+    # way to a distant attractor, so the farthest is judged for all.
+    far = (labels == UNRESOLVED) & receding & (length(states) > 10 * (1 + length(starts).max()))
+    if far.any():
+        farthest = states[far][length(states[far]).argmax()]
+        if _judged_label(dynamics, farthest, known, steps, rng) == DIVERGED:
+            labels[far] = DIVERGED
+    return labels
 
 
 def _nearest(
@@ -167,7 +174,7 @@ def _judged_label(
     steps: int,
     rng: np.random.Generator,
 ) -> int:
-    run, late = follow(dynamics, start, rng, steps // 2, 2 * steps)
+    run, late, _ = follow(dynamics, start, rng, steps // 2, 2 * steps)
     if found := limit_set(dynamics, run, late, rng):
         return place(found, known)
     return DIVERGED if run.verdict == "divergent" else UNRESOLVED

@@ -134,7 +134,10 @@ def _fixed_points(network: Stability, equations: Stability, matches: tuple[Match
         text += f", and have {changed} with the opposite stability"
     matched = {match.equations for match in matches}
     if extra := [p.stable for j, p in enumerate(equations.fixed_points) if j not in matched]:
-        text += f"; they add {len(extra)} of their own ({sum(extra)} stable)"
+        if network.search.complete:
+            text += f"; they add {len(extra)} of their own ({sum(extra)} stable)"
+        else:  # the network may have them too
+            text += f"; they have {len(extra)} more ({sum(extra)} stable) that were not found in it"
     return text + "."
 
 

@@ -8,7 +8,7 @@ from xai_rebel.analysis.cycles import close_orbit
 from xai_rebel.analysis.dynamics import Dynamics, length
 from xai_rebel.analysis.families import Family
 from xai_rebel.analysis.fixed_points import fixed_orbit
-from xai_rebel.analysis.newton import descend, is_still
+from xai_rebel.analysis.newton import descend
 from xai_rebel.analysis.orbits import Orbit, extent
 
 # Shares of the distance between two values of the sweep.
@@ -61,7 +61,9 @@ def _continued(dynamics: Dynamics, orbit: Orbit) -> Orbit | None:
         return moved if length(moved.states[0] - start[0]) < 0.5 * extent(orbit.states) else None
     points, speeds = descend(dynamics, start, 25)
     near = length(points - start)[0] < 0.1 * (1 + length(start[0]))
-    return fixed_orbit(dynamics, points[0]) if near and is_still(points, speeds)[0] else None
+    return (
+        fixed_orbit(dynamics, points[0]) if near and dynamics.is_still(points, speeds)[0] else None
+    )
 
 
 def _name(family: Family, orbit: Orbit, value: float, span: float) -> str:

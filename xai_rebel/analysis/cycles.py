@@ -6,8 +6,8 @@ import numpy as np
 from scipy.ndimage import minimum_filter1d
 
 from xai_rebel.analysis.dynamics import LARGE, Dynamics, length, logarithm, slowest_first
+from xai_rebel.analysis.motion import dominant_period
 from xai_rebel.analysis.orbits import Orbit, distance_to, distinct, extent
-from xai_rebel.analysis.verdict import dominant_period
 
 LONGEST_CYCLE = 5000
 # Multiplying Jacobians costs size³ a step; this bounds the cost of one lap.
@@ -49,6 +49,8 @@ def close_orbit(dynamics: Dynamics, point: np.ndarray, period: float) -> Orbit |
 
 def attracting_cycle(dynamics: Dynamics, late: np.ndarray) -> Orbit | None:
     """The cycle that a run has settled on, if it is one."""
+    if dynamics.every > 1:
+        return None  # it is longer than any that would be closed
     for period in _likely_periods(dynamics, late):
         orbit = close_orbit(dynamics, late[-1], period)
         if orbit is None or orbit.unstable_directions:
@@ -60,7 +62,7 @@ def attracting_cycle(dynamics: Dynamics, late: np.ndarray) -> Orbit | None:
 
 def embedded_cycles(dynamics: Dynamics, late: np.ndarray) -> list[Orbit]:
     """Short unstable cycles inside a chaotic set, from the closest returns of its run."""
-    if dynamics.size > LARGE:
+    if dynamics.size > LARGE or dynamics.every > 1:
         return []
     rows, lags = min(len(late) // 2, 2000), min(len(late) // 2, 400)
     gaps = np.array([length(late[lag : lag + rows] - late[:rows]) for lag in range(1, lags)])

@@ -5,13 +5,9 @@ import re
 from collections.abc import Callable
 from typing import Any
 
-import sympy
-from torch import Tensor
-
 from xai_rebel.analysis.dynamics import Dynamics
-from xai_rebel.core.equations import Equations
 from xai_rebel.core.errors import InputError
-from xai_rebel.core.system import System
+from xai_rebel.core.system import System, TermWeight
 
 Family = Callable[[float], Dynamics]
 
@@ -30,10 +26,8 @@ def family(system: System, parameter: str, input: Any = None) -> Family:
 
         return at_input
     changed = copy.deepcopy(system)
-    if isinstance(changed, Equations):
-        weights, index, offset = _term_weight(changed, parameter)
-    else:
-        (weights, index), offset = _array_entry(changed, parameter), 0.0
+    find = _term_weight if changed.term_weights() else _array_entry
+    weights, index, offset = find(changed, parameter)
 
     def at_coefficient(value: float) -> Dynamics:
         weights[index] = value - offset
@@ -42,23 +36,19 @@ def family(system: System, parameter: str, input: Any = None) -> Family:
     return at_coefficient
 
 
-def _term_weight(system: Equations, parameter: str) -> tuple[Tensor, tuple[int, ...], float]:
-    variable, _, text = (part.strip() for part in parameter.partition(":"))
-    terms = system.expansion.library.terms
-    texts = [str(term).replace(" ", "") for term in terms]
-    if variable not in system.names or text.replace(" ", "") not in texts:
-        raise InputError(
-            f"There is no parameter {parameter!r}: name {_inputs(system)}a coefficient as "
-            f"'variable: term', with a variable from {', '.join(system.names)} and a term from "
-            f"{', '.join(map(str, terms))}."
-        )
-    row = texts.index(text.replace(" ", ""))
-    # A map stores increments, while its printed equations give the next state.
-    offset = float(system.kind == "map" and terms[row] == sympy.Symbol(variable))
-    return system.expansion.weights, (row, system.names.index(variable)), offset
+def _term_weight(system: System, parameter: str) -> TermWeight:
+    weights = system.term_weights()
+    for (variable, term), weight in weights.items():
+        if f"{variable}:{term}".replace(" ", "") == parameter.replace(" ", ""):
+            return weight
+    raise InputError(
+        f"There is no parameter {parameter!r}: name {_inputs(system)}a coefficient as "
+        f"'variable: term', with a variable from {', '.join(system.names)} and a term from "
+        f"{', '.join(dict.fromkeys(term for _, term in weights))}."
+    )
 
 
-def _array_entry(system: System, parameter: str) -> tuple[Tensor, tuple[int, ...]]:
+def _array_entry(system: System, parameter: str) -> TermWeight:
     arrays = {
         name: array
         for name, array in system.state_dict().items()
@@ -68,7 +58,7 @@ def _array_entry(system: System, parameter: str) -> tuple[Tensor, tuple[int, ...
     if parts and parts[1] in arrays:
         array, index = arrays[parts[1]], tuple(map(int, re.findall(r"\d+", parts[2] or "")))
         if len(index) == array.ndim and all(map(int.__lt__, index, array.shape)):
-            return array, index
+            return TermWeight(array, index)
     shapes = ", ".join(f"{name}{list(array.shape)}" for name, array in arrays.items())
     raise InputError(
         f"There is no parameter {parameter!r}: name {_inputs(system)}one entry, counted from 0, "

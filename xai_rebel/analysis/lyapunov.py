@@ -1,43 +1,65 @@
-"""Lyapunov exponents per step, with standard errors."""
+"""Lyapunov exponents per sample, with standard errors."""
+
+from typing import NamedTuple
 
 import numpy as np
 
-from xai_rebel.analysis.dynamics import Dynamics, length, thinned
+from xai_rebel.analysis.dynamics import Dynamics, length, smooth_window, thinned
 
 BLOCKS = 10
-# A twin's distance, relative to the size of the state, and how far it may drift before a reset.
-GAP, DRIFT = 1e-7, 100.0
-RESETS = 200
+# How far a twin's distance may drift before it is reset, and how often that is done.
+DRIFT, RESETS = 100.0, 200
+
+
+class Separation(NamedTuple):
+    """`levels` holds, for each block of the run, the e-folds by which neighbours have separated."""
+
+    exponent: float
+    error: float
+    levels: np.ndarray
 
 
 def leading_exponent(
-    dynamics: Dynamics, states: np.ndarray, rng: np.random.Generator
-) -> tuple[float, float, float]:
-    """The largest exponent along a run, its standard error, and the growth seen in e-folds.
+    dynamics: Dynamics, states: np.ndarray, rng: np.random.Generator, period: float | None
+) -> Separation:
+    """The largest exponent along a run, with its standard error. `period` is in samples.
 
     Follows a nearby twin and pulls it back whenever it drifts (Benettin's method). That needs
     only `run`, so it costs the same for any size of Jacobian.
     """
-    gap = GAP * length(thinned(states, 64)).max()
+    gap = dynamics.precision.gap * (length(thinned(states, 64)).max() or 1.0)
     offset, now, stride = rng.normal(size=dynamics.size), 0, 64
-    times, growth = [0], [0.0]
-    while now < len(states) - 1 and len(times) <= RESETS:
-        pair = states[now] + np.outer([0.0, gap / length(offset)], offset)
-        own, twin = dynamics.run(pair, min(stride, len(states) - 1 - now) + 1)
-        ratios = length(twin - own)[1:] / gap
+    growth = [np.zeros(1)]
+    while now < len(states) - 1 and len(growth) <= RESETS:
+        samples = min(stride, len(states) - 1 - now) + 1
+        gaps = _gaps(dynamics, states[now : now + samples], offset * gap / length(offset))
+        ratios = length(gaps)[1:] / gap
         drifted = ~((ratios > 1 / DRIFT) & (ratios < DRIFT))
         steps = int(drifted.argmax()) + 1 if drifted.any() else len(ratios)
         # A twin that merged with the run or diverged has no direction left.
         usable = 0 < ratios[steps - 1] < np.inf
-        offset = twin[steps] - own[steps] if usable else rng.normal(size=dynamics.size)
-        now, stride = now + steps, min(2 * steps + 2, len(states) // (2 * BLOCKS))
-        times.append(now)
-        growth.append(growth[-1] + np.log(np.clip(np.nan_to_num(ratios[steps - 1]), GAP, 1 / GAP)))
+        offset = gaps[steps] if usable else rng.normal(size=dynamics.size)
+        now, stride = now + steps, min(4 * steps + 2, len(states) // 4)
+        growth.append(growth[-1][-1] + np.log(np.nan_to_num(ratios[:steps]).clip(1e-7, 1e7)))
+    curve = np.concatenate(growth)
+    if period and period < len(curve) / BLOCKS:
+        # The mean over a cycle hides how the distance swells and shrinks within it.
+        sums, width = curve.cumsum(), round(period)
+        curve = (sums[width:] - sums[:-width]) / width
     # The first block only lets the offset turn into the fastest-growing direction.
-    edges = np.linspace(0, now, BLOCKS + 2)[1:]
-    gains = np.diff(np.interp(edges, times, growth))
-    exponent, error = mean_and_error(gains / np.diff(edges))
-    return float(exponent), float(error), float(gains.sum())
+    width = len(curve) // (BLOCKS + 2)
+    levels = curve[-(BLOCKS + 1) * width :].reshape(-1, width) @ smooth_window(width)
+    exponent, error = mean_and_error(np.diff(levels) / width)
+    return Separation(float(exponent), float(error), levels - levels[0])
+
+
+def _gaps(dynamics: Dynamics, states: np.ndarray, offset: np.ndarray) -> np.ndarray:
+    """From a run to its twin, at each sample."""
+    if not dynamics.is_flow and dynamics.precision.gap < 1e-6:
+        return dynamics.run(states[:1] + offset, len(states))[0] - states
+    # Restarting a solver changes its errors. They cancel only if the run is repeated as well.
+    own, twin = dynamics.run(states[0] + np.outer([0, 1], offset), len(states))
+    return twin - own
 
 
 def kaplan_yorke(exponents: np.ndarray, errors: np.ndarray, size: int) -> float | None:

@@ -1,19 +1,34 @@
 """Drives many points towards zeros of the field at once."""
 
+from typing import Protocol
+
 import numpy as np
 
-from xai_rebel.analysis.dynamics import Dynamics, length
+from xai_rebel.analysis.dynamics import Precision, length
 
 ITERATIONS = 60
 FIRST_DAMPING = 1e-4
-STILL = 1e-12
 KRYLOV_DIRECTIONS = 20
 # Jacobian entries held at once.
 BATCH_ENTRIES = 4_000_000
 
 
+class Field(Protocol):
+    """Equations to solve: a `Dynamics`, or a reduction of one."""
+
+    @property
+    def size(self) -> int: ...
+
+    @property
+    def precision(self) -> Precision: ...
+
+    def field(self, points: np.ndarray) -> np.ndarray: ...
+
+    def quick_field_jacobian(self, points: np.ndarray, fields: np.ndarray) -> np.ndarray: ...
+
+
 def descend(
-    dynamics: Dynamics, starts: np.ndarray, iterations: int = ITERATIONS, krylov: bool = False
+    dynamics: Field, starts: np.ndarray, iterations: int = ITERATIONS, krylov: bool = False
 ) -> tuple[np.ndarray, np.ndarray]:
     """Levenberg-Marquardt on the squared speed. Returns the points reached and their speeds.
 
@@ -30,16 +45,13 @@ def descend(
     return np.concatenate([p for p, _ in parts]), np.concatenate([s for _, s in parts])
 
 
-def is_still(points: np.ndarray, speeds: np.ndarray) -> np.ndarray:
-    return speeds <= STILL * (1 + length(points))
-
-
 def _descend(
-    dynamics: Dynamics, starts: np.ndarray, iterations: int, krylov: bool
+    dynamics: Field, starts: np.ndarray, iterations: int, krylov: bool
 ) -> tuple[np.ndarray, np.ndarray]:
     points, fields = starts.copy(), dynamics.field(starts)
     speeds = np.nan_to_num(length(fields), nan=np.inf, posinf=np.inf)
     damping, active = np.full(len(points), FIRST_DAMPING), np.flatnonzero(np.isfinite(speeds))
+    overshot = np.zeros(len(points), bool)
     for _ in range(iterations):
         if not len(active):
             break
@@ -50,21 +62,24 @@ def _descend(
         gains = new_speeds / speeds[active]
         better = gains < 1
         # Creeping along a kink or a flat valley would use up every iteration for nothing.
-        stalled = better & (gains > 1 - 1e-4) & (damping[active] > 1e-6)
+        # But until a move has overshot, it may be the damping that holds back a slow mode.
+        overshot[active] |= ~better
+        stalled = better & (gains > 1 - 1e-4) & (damping[active] > 1e-6) & overshot[active]
         if krylov:
-            stalled |= (better & (gains > 0.9)) | (damping[active] > 1)
+            is_free = overshot[active] | (damping[active] < 1e-6)
+            stalled |= (better & (gains > 0.9) & is_free) | (damping[active] > 1)
         moved = active[better]
         points[moved], fields[moved] = tried[better], new_fields[better]
         speeds[moved] = new_speeds[better]
         damping[active] = np.maximum(damping[active] * np.where(better, 0.1, 30.0), 1e-14)
         # What is left of the way is about the last move times the factor that the speed fell by.
         ahead = length(moves) * np.where(better, gains, 1e-3)
-        active = active[~stalled & (ahead > 1e-13 * (1 + length(tried)))]
+        active = active[~stalled & (ahead > 0.1 * dynamics.precision.still * (1 + length(tried)))]
     return points, speeds
 
 
 def _moves(
-    dynamics: Dynamics, points: np.ndarray, fields: np.ndarray, damping: np.ndarray, krylov: bool
+    dynamics: Field, points: np.ndarray, fields: np.ndarray, damping: np.ndarray, krylov: bool
 ) -> np.ndarray:
     """Damped least-squares moves. `images` holds the field's response to each direction."""
     if krylov:
@@ -80,11 +95,11 @@ def _moves(
 
 
 def _krylov_directions(
-    dynamics: Dynamics, points: np.ndarray, fields: np.ndarray
+    dynamics: Field, points: np.ndarray, fields: np.ndarray
 ) -> tuple[np.ndarray, np.ndarray]:
     """Arnoldi's process from the field at each point, by finite differences."""
     directions, images = np.zeros((2, len(points), KRYLOV_DIRECTIONS, dynamics.size))
-    gap, fresh = 1e-7 * (1 + length(points))[:, None], fields
+    gap, fresh = dynamics.precision.gap * (1 + length(points))[:, None], fields
     for k in range(KRYLOV_DIRECTIONS):
         known = directions[:, :k]
         fresh = fresh - ((known @ fresh[..., None]).transpose(0, 2, 1) @ known)[:, 0]

@@ -23,6 +23,7 @@ class Orbit:
     modes: np.ndarray
     period: float = 0.0
     dimension: int = 0
+    blur: float = 1e-6  # how far rounding may have displaced it, relative to its size
 
     @property
     def unstable_directions(self) -> int:
@@ -48,7 +49,7 @@ class Orbit:
         spacing = 0.0 if self.period % 1 == 0 else length(np.diff(self.states, axis=0)).max()
         slack = max(spacing, resolution(self.states) if self.dimension else 0.0)
         gap = distance_to(self.states, other.states[:1])[0]
-        return bool(gap <= slack + 1e-5 * (1 + length(self.states[0])))
+        return bool(gap <= slack + 10 * max(self.blur, other.blur) * (1 + length(self.states[0])))
 
 
 def distance_to(cloud: np.ndarray, points: np.ndarray) -> np.ndarray:

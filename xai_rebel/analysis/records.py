@@ -33,7 +33,7 @@ class FixedPoint:
 
     @classmethod
     def of(cls, dynamics: Dynamics, orbit: Orbit) -> "FixedPoint":
-        dt, modes = dynamics.system.dt, orbit.modes
+        dt, modes = dynamics.dt, orbit.modes
         with np.errstate(divide="ignore"):
             time_constants = dt / abs(modes.real)
         return cls(
@@ -68,7 +68,7 @@ class Cycle:
     def of(cls, dynamics: Dynamics, orbit: Orbit) -> "Cycle":
         return cls(
             LimitSet.of(dynamics, orbit).type,
-            orbit.period * dynamics.system.dt,
+            orbit.period * dynamics.dt,
             orbit.stable,
             _exponential(orbit.modes),
             orbit.states * dynamics.scale,
@@ -93,7 +93,7 @@ class Attractor:
 
     @classmethod
     def of(cls, dynamics: Dynamics, found: LimitSet, share: float, own: bool) -> "Attractor":
-        states, dt = found.states * dynamics.scale, dynamics.system.dt
+        states, dt = found.states * dynamics.scale, dynamics.dt
         period, exponent = (found.run.period, found.run.exponent) if found.run else (None, np.nan)
         if orbit := found.orbit:
             exponent = exponents_of(dynamics, orbit)[0] / dt

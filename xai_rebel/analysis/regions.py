@@ -38,7 +38,7 @@ class ReluMap(NamedTuple):
 
 def relu_map(dynamics: Dynamics) -> ReluMap | None:
     """The system as a ReluMap in scaled units, if it offers a `relu_form`."""
-    form = None if dynamics.is_flow else getattr(dynamics.system, "relu_form", lambda: None)()
+    form = None if dynamics.is_flow else dynamics.system.relu_form()
     if form is None:
         return None
     own, scale = {name: part.detach().cpu().numpy() for name, part in form.items()}, dynamics.scale

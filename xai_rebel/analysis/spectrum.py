@@ -5,7 +5,7 @@ import math
 import numpy as np
 
 from xai_rebel.analysis.dynamics import LARGE, Dynamics, length
-from xai_rebel.analysis.lyapunov import BLOCKS, GAP, mean_and_error
+from xai_rebel.analysis.lyapunov import BLOCKS, mean_and_error
 from xai_rebel.core.arrays import Array, namespace, on_host, sent_to, zeros
 from xai_rebel.core.kernels import kernel
 
@@ -13,7 +13,7 @@ from xai_rebel.core.kernels import kernel
 def spectrum(
     dynamics: Dynamics, states: np.ndarray, rng: np.random.Generator, count: int
 ) -> tuple[np.ndarray, np.ndarray]:
-    """The `count` largest exponents along a run and their standard errors, by repeated QR.
+    """The `count` largest exponents per step along a run and their standard errors, by repeated QR.
 
     A large system's directions are carried by finite differences in place of Jacobians.
     """
@@ -24,7 +24,7 @@ def spectrum(
         growth = _by_jacobians(dynamics, blocks, frame, spare)
     else:
         growth = _by_differences(dynamics, blocks, frame)
-    rates = on_host(growth) / [[len(block)] for block in blocks]
+    rates = on_host(growth) / [[len(block) * dynamics.every] for block in blocks]
     exponents, errors = mean_and_error(rates[1:])
     order = np.argsort(-exponents)
     return exponents[order], errors[order]
@@ -39,8 +39,9 @@ def _by_jacobians(
     """
     growth = np.zeros((len(blocks), len(frame)))
     for block, sums in zip(blocks, growth, strict=True):
-        jacobians = np.ascontiguousarray(dynamics.step_jacobian(block))
-        _carry(jacobians, frame, np.empty(dynamics.size), spare, sums)
+        for states in dynamics.steps_along(block):
+            jacobians = np.ascontiguousarray(dynamics.step_jacobian(states))
+            _carry(jacobians, frame, np.empty(dynamics.size), spare, sums)
     return growth
 
 
@@ -49,7 +50,7 @@ def _by_differences(dynamics: Dynamics, blocks: list[np.ndarray], frame: Array) 
     frame, growth = sent_to(device, frame), zeros(device, len(blocks), len(frame))
     xp = namespace(frame)
     for block, sums in zip(blocks, growth, strict=True):
-        gaps = (GAP * (1 + length(block))).tolist()
+        gaps = (dynamics.precision.gap * (1 + length(block))).tolist()
         for state, gap in zip(sent_to(device, block), gaps, strict=True):
             ends = step(xp.vstack([state, state + gap * frame]))
             directions, stretches = xp.linalg.qr((ends[1:] - ends[0]).T / gap)

@@ -1,26 +1,29 @@
 """The stability report of any System: fixed points, cycles, exponents and attractors."""
 
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 
 from xai_rebel.analysis import attractors, lyapunov, wording
+from xai_rebel.analysis import starts as origins
 from xai_rebel.analysis.attractors import LimitSet
 from xai_rebel.analysis.cycles import embedded_cycles
-from xai_rebel.analysis.dynamics import LARGE, Dynamics, length
+from xai_rebel.analysis.dynamics import LARGE, Dynamics, length, thinned
 from xai_rebel.analysis.fixed_points import Search, find_fixed_points
-from xai_rebel.analysis.orbits import distinct
+from xai_rebel.analysis.motion import CHAOTIC_GROWTH
+from xai_rebel.analysis.newton import descend
+from xai_rebel.analysis.orbits import distance_to, distinct, resolution
 from xai_rebel.analysis.records import Attractor, Cycle, FixedPoint, exponents_of
 from xai_rebel.analysis.spectrum import spectrum
-from xai_rebel.analysis.starts import EARLY_STEPS, checked_starts, newton_seeds, visited_states
-from xai_rebel.analysis.verdict import LongRun, Verdict, follow
+from xai_rebel.analysis.verdict import LongRun, Verdict, follow_in_own_units
 from xai_rebel.core.device import use_device
 from xai_rebel.core.display import Displayed
 from xai_rebel.core.plain import FORMAT, plain
 from xai_rebel.core.progress import report_progress
 from xai_rebel.core.system import Kind, System
 
+Origin = Literal["run", "attractors", "trials", "given"]
 # The runs for the basins stop at this cost in steps × size², within these steps.
 BASIN_WORK, BASIN_STEPS = 2e8, (2048, 8192)
 EXPONENTS_OF_LARGE = 16
@@ -34,8 +37,9 @@ class Stability(Displayed):
 
     `run`, `verdict`, `lyapunov` and `kaplan_yorke` describe the run from the system's own start,
     and `spread` is the size of the region it visits. The attractors' shares, `diverged_share`
-    and `unresolved_share` divide the `starts` among them. `paths` holds the beginnings of a few
-    runs for plotting, the own run first, as `(run, time, variable)`.
+    and `unresolved_share` divide the `starts` among them, and hold only for starts drawn as
+    `starts_from` says. `paths` holds the beginnings of a few runs for plotting, the own run first,
+    as `(run, time, variable)`.
     """
 
     kind: Kind
@@ -57,6 +61,7 @@ class Stability(Displayed):
     diverged_share: float
     unresolved_share: float
     paths: np.ndarray
+    starts_from: Origin = "run"
 
     @property
     def verdict(self) -> Verdict:
@@ -82,32 +87,66 @@ def stability(
     *,
     start: Any = None,
     starts: Any = 64,
+    visited: Any = None,
+    guesses: Any = None,
     device: str | None = None,
 ) -> Stability:
     """Finds and classifies the long-term behaviour of a network, map or flow at a constant input.
 
     `start` replaces the system's own. `starts` is how many states to draw around the run for the
     basin shares, or those states as `(start, variable)`; the search for fixed points and the
-    cost grow with it.
+    cost grow with it. `visited` are states of real trials, as `(state, variable)`: the search
+    also sets out from them, and the starts are drawn from them. `guesses` are states in the same
+    layout that may be near fixed points.
     """
     with use_device(device):
-        return _report(Dynamics(system, input, start), starts, seed)
+        return _report(Dynamics(system, input, start), starts, visited, guesses, seed)
 
 
-def _report(dynamics: Dynamics, starts: Any, seed: int) -> Stability:
-    system, rng = dynamics.system, np.random.default_rng(seed)
+def unlisted_fixed_points(report: Stability, system: System, guesses: np.ndarray) -> np.ndarray:
+    """The fixed points that Newton's method reaches from `guesses`, but that the report lacks."""
+    if report.search.complete or report.search.left_out:
+        return guesses[:0]
+    dynamics = Dynamics(system, report.input)
+    points, speeds = descend(dynamics, guesses / dynamics.scale, 30)
+    points = points[dynamics.is_still(points, speeds)]
+    for listed in report.fixed_points:
+        members = listed.members / dynamics.scale
+        reach = resolution(members) + 100 * dynamics.precision.same * (1 + length(members[0]))
+        points = points[distance_to(members, points) > reach]
+    return points * dynamics.scale
+
+
+def _report(dynamics: Dynamics, starts: Any, recorded: Any, guesses: Any, seed: int) -> Stability:
+    system, rng = dynamics.given, np.random.default_rng(seed)
     report_progress("Running", 0.0)
-    run, late = follow(dynamics, dynamics.start, rng)
-    visited = visited_states(dynamics, late)
-    trials = checked_starts(dynamics, starts, visited, rng)
+    run, late, dynamics = follow_in_own_units(dynamics, rng)
+    if run.verdict == "fixed point" and (dynamics.scale < dynamics.given_scale).any():
+        # That one run stayed small says nothing about where the other attractors are.
+        wider = dynamics.in_units(np.maximum(dynamics.scale, dynamics.given_scale))
+        late, dynamics = late * dynamics.scale / wider.scale, wider
+    visited = origins.visited_states(dynamics, late)
+    trials = origins.checked_starts(dynamics, starts, visited, rng)
+    real = trials[:0]
+    if recorded is not None:
+        real = thinned(origins.checked_states(dynamics, recorded, "visited states"), len(trials))
+    if guesses is not None:
+        guesses = origins.checked_states(dynamics, guesses, "guesses")
     report_progress("Finding fixed points", 0.2)
-    seeds = newton_seeds(dynamics, np.vstack([late[-1:], trials]), rng)
-    fixed, slow, search = find_fixed_points(dynamics, seeds, rng)
+    seeds = origins.newton_seeds(dynamics, np.vstack([late[-1:], real, trials]), rng)
+    fixed, slow, search = find_fixed_points(dynamics, seeds, rng, guesses)
     report_progress("Finding attractors", 0.5)
     known = [LimitSet.of(dynamics, orbit) for orbit in fixed if orbit.stable]
     own = attractors.limit_set(dynamics, run, late, rng)
     own_index = None if own is None else attractors.place(own, known)
-    steps = int(np.clip(BASIN_WORK / dynamics.size**2, *BASIN_STEPS))
+    starts_from: Origin = "run" if origins.is_count(starts) else "given"
+    if starts_from == "run" and len(real):
+        starts_from, trials = "trials", real
+    elif starts_from == "run" and len(known) > 1:
+        centres = np.array([found.states.mean(0) for found in known])
+        if (wider_trials := origins.spread_among(trials, centres, rng)) is not None:
+            starts_from, trials = "attractors", wider_trials
+    steps = int(np.clip(BASIN_WORK / (dynamics.size * dynamics.every) ** 2, *BASIN_STEPS))
     labels = attractors.assign(dynamics, trials, known, steps, rng)
     orbits = [found.orbit for found in known if found.orbit]
     for found in known:
@@ -129,8 +168,8 @@ def _report(dynamics: Dynamics, starts: Any, seed: int) -> Stability:
         seed=seed,
         run=run,
         spread=float(length(visited.std(0) * dynamics.scale)),
-        lyapunov=exponents / system.dt,
-        lyapunov_error=errors / system.dt,
+        lyapunov=exponents / dynamics.dt,
+        lyapunov_error=errors / dynamics.dt,
         kaplan_yorke=lyapunov.kaplan_yorke(exponents, errors, dynamics.size),
         fixed_points=tuple(FixedPoint.of(dynamics, orbit) for orbit in fixed),
         slow_points=tuple(FixedPoint.of(dynamics, orbit) for orbit in slow),
@@ -139,7 +178,8 @@ def _report(dynamics: Dynamics, starts: Any, seed: int) -> Stability:
         attractors=tuple(sorted(reached, key=lambda attractor: -attractor.share)),
         diverged_share=float(np.mean(labels == attractors.DIVERGED)),
         unresolved_share=float(np.mean(labels == attractors.UNRESOLVED)),
-        paths=dynamics.run(shown, EARLY_STEPS, rough=True) * dynamics.scale,
+        paths=dynamics.run(shown, origins.EARLY_STEPS, rough=True) * dynamics.scale,
+        starts_from=starts_from,
     )
 
 
@@ -156,10 +196,16 @@ def _spectrum(
     count = dynamics.size if dynamics.size <= LARGE else EXPONENTS_OF_LARGE
     if len(exact) >= count:
         return exact, np.zeros(len(exact))
-    steps = SPECTRUM_WORK / dynamics.size**3
+    steps, (fewest, most) = SPECTRUM_WORK / dynamics.size**3, SPECTRUM_STEPS
     if own and own.chaos_rate:
-        steps = min(steps, SPECTRUM_GROWTH / (own.chaos_rate * dynamics.system.dt))
-    steps = int(np.clip(steps, *SPECTRUM_STEPS))
-    exponents, errors = spectrum(dynamics, late[-steps:], rng, count)
+        e_fold = 1 / (own.chaos_rate * dynamics.interval)
+        steps = min(steps, SPECTRUM_GROWTH * e_fold)
+        # Weak chaos shows only in as long a stretch as the verdict had.
+        fewest = max(fewest, int(4 * CHAOTIC_GROWTH * e_fold))
+    sample = late[-max(int(min(steps, most)), fewest) :]
+    exponents, errors = spectrum(dynamics, sample, rng, count)
+    if own and own.run and own.run.verdict == "oscillation" and exponents[0] > 0:
+        # No exponent of an oscillation is positive: that is shear, or where the cycle was cut.
+        errors = np.maximum(errors, exponents)
     exponents[: len(exact)], errors[: len(exact)] = exact, 0.0
     return exponents, errors

@@ -16,7 +16,7 @@ from xai_rebel.analysis.families import Family, family
 from xai_rebel.analysis.fixed_points import find_fixed_points
 from xai_rebel.analysis.orbits import Orbit, distance_to, distinct, extent
 from xai_rebel.analysis.starts import checked_starts, newton_seeds, visited_states
-from xai_rebel.analysis.verdict import Verdict, follow
+from xai_rebel.analysis.verdict import Verdict, follow, follow_in_own_units
 from xai_rebel.core.display import Displayed
 from xai_rebel.core.errors import InputError
 from xai_rebel.core.plain import FORMAT, plain
@@ -133,7 +133,10 @@ def _survey(
     dynamics: Dynamics, carried: np.ndarray, rng: np.random.Generator
 ) -> tuple[Verdict, list[LimitSet], list[Orbit]]:
     """A brief report at one value: the verdict, the attractors, and all closed orbits."""
-    run, late = follow(dynamics, dynamics.start, rng, STEPS, 4 * STEPS)
+    run, late, suited = follow_in_own_units(dynamics, rng, STEPS, 4 * STEPS)
+    verdict = run.verdict
+    if suited is not dynamics:  # orbits are carried from value to value, so they share their units
+        run, late, _ = follow(dynamics, dynamics.start, rng, STEPS, 4 * STEPS)
     drawn = checked_starts(dynamics, STARTS, visited_states(dynamics, late), rng)
     starts = np.vstack([carried + 1e-3 * rng.normal(size=carried.shape), drawn])
     fixed = find_fixed_points(dynamics, newton_seeds(dynamics, starts, rng), rng)[0]
@@ -141,7 +144,7 @@ def _survey(
     if own := attractors.limit_set(dynamics, run, late, rng):
         attractors.place(own, known)
     attractors.assign(dynamics, starts, known, STEPS // 2, rng)
-    return run.verdict, known, distinct(fixed + [limit.orbit for limit in known if limit.orbit])
+    return verdict, known, distinct(fixed + [limit.orbit for limit in known if limit.orbit])
 
 
 def _link(at: Family, values: np.ndarray, orbits: list[list[Orbit]]) -> list[Event]:

@@ -1,23 +1,29 @@
 """What one long run comes to: rest, oscillation, chaos or divergence."""
 
 from dataclasses import dataclass, replace
-from typing import Any, Literal
+from typing import Any, Literal, NamedTuple
 
 import numpy as np
-from scipy.fft import rfft
 
-from xai_rebel.analysis.dynamics import LARGE, NEUTRAL, Dynamics, length, thinned
+from xai_rebel.analysis import own_units
+from xai_rebel.analysis.dynamics import NEUTRAL, Dynamics, length, thinned
+from xai_rebel.analysis.escape import departure, runs_away
 from xai_rebel.analysis.lyapunov import leading_exponent
-from xai_rebel.analysis.newton import descend, is_still
+from xai_rebel.analysis.motion import (
+    FEW_CYCLES,
+    MANY_CYCLES,
+    dominant_period,
+    kind_of_motion,
+    turns,
+)
+from xai_rebel.analysis.rest import is_at_rest, resting_point
 from xai_rebel.core.system import System
 
 Verdict = Literal["fixed point", "oscillation", "chaos", "divergent", "undecided"]
-STEPS = 20_000
-# While the evidence is marginal the run doubles, up to this many steps and this many numbers.
-MOST_STEPS, MOST_NUMBERS = 160_000, 4_000_000
-# Shear alone separates neighbours in proportion to time: by about ten e-folds at the most.
-CHAOTIC_GROWTH = 12.0
-LEAST_CYCLES = 12
+SAMPLES = 20_000
+# While the evidence is marginal the run doubles, up to this many samples and this many numbers.
+MOST_SAMPLES, MOST_NUMBERS = 160_000, 4_000_000
+CHANGES_OF_UNITS = 8
 
 
 @dataclass(frozen=True)
@@ -39,152 +45,183 @@ class LongRun:
     steps: int = 0
 
 
+class Followed(NamedTuple):
+    """A judged run. `late` holds its late states in the units of `dynamics`, which may be new:
+    for a fixed point only that point, and none for a divergent run."""
+
+    run: LongRun
+    late: np.ndarray
+    dynamics: Dynamics
+
+
 def long_run(system: System, input: Any = None, start: Any = None, seed: int = 0) -> LongRun:
     """Judges the run from `start` (by default the system's own) at a constant input.
 
-    It lasts 20,000 steps, and up to 160,000 while it is chaotic or its course is unclear.
+    It lasts until it is at rest or for 20,000 samples, and longer while it is chaotic or its
+    course is unclear. The samples are spaced to suit the motion, whatever the system's `dt`.
     """
-    dynamics = Dynamics(system, input, start)
-    return follow(dynamics, dynamics.start, np.random.default_rng(seed))[0]
+    return follow_in_own_units(Dynamics(system, input, start), np.random.default_rng(seed)).run
 
 
 def follow(
+    dynamics: Dynamics, start: np.ndarray, rng: np.random.Generator, samples: int, most_samples: int
+) -> Followed:
+    """Judges a run in the given units."""
+    return _Run(dynamics, start, rng, samples, most_samples, changes_of_units=0).judged()
+
+
+def follow_in_own_units(
     dynamics: Dynamics,
-    start: np.ndarray,
     rng: np.random.Generator,
-    steps: int = STEPS,
-    most_steps: int = MOST_STEPS,
-) -> tuple[LongRun, np.ndarray]:
-    """The fate of a run and its late states: for a fixed point, only that point."""
-    states = _run_unless_at_rest(dynamics, start, steps)
-    run, late = _judge(dynamics, states, rng)
-    if run.verdict == "fixed point" and run.exponent * dynamics.system.dt > NEUTRAL:
-        # Only an exactly balanced start stays on an unstable point, as zero does without a bias.
-        nudge = 1e-6 * (1 + length(late[0])) * rng.normal(size=dynamics.size)
-        states = dynamics.run(late + nudge, steps)[0]
-        run, late = _judge(dynamics, states, rng)
+    samples: int = SAMPLES,
+    most_samples: int = MOST_SAMPLES,
+) -> Followed:
+    """Judges the run from the start, in the sizes and at the pace that it turns out to have."""
+    dynamics = own_units.at_the_start(dynamics)
+    return _Run(dynamics, dynamics.start, rng, samples, most_samples, CHANGES_OF_UNITS).judged()
+
+
+class _Run:
+    """A run that is carried on until it can be judged. `states` are its latest, evenly spaced."""
+
+    def __init__(
+        self,
+        dynamics: Dynamics,
+        start: np.ndarray,
+        rng: np.random.Generator,
+        samples: int,
+        most_samples: int,
+        changes_of_units: int,
+    ) -> None:
+        self.dynamics, self.rng, self.changes_left = dynamics, rng, changes_of_units
+        self.samples, self.longest = samples, min(most_samples, MOST_NUMBERS // dynamics.size)
+        # The time before `states`, and each variable's largest size so far, in the user's units.
+        self.elapsed, self.peaks, self.is_nudged = 0.0, np.zeros(dynamics.size), False
+        self._begin(start)
+
+    def judged(self) -> Followed:
+        chaotic_until = 0
+        while True:
+            run, late = self._judge()
+            chaotic_until = self._steps() if run.verdict == "chaos" else chaotic_until
+            is_unstable = run.verdict == "fixed point" and run.exponent * self.dynamics.dt > NEUTRAL
+            if is_unstable and self.is_nudged:
+                reason = "It leaves that point too slowly to tell where it leads."
+                run = replace(run, verdict="undecided", reason=reason)
+            if self.changes_left and self._changed_units(run):
+                continue
+            if is_unstable and not self.is_nudged:
+                # Only an exactly balanced start stays on such a point, as zero does without a bias.
+                gap, self.is_nudged = 10 * self.dynamics.precision.gap * (1 + length(late[0])), True
+                self._begin(late[0] + gap * self.rng.normal(size=self.dynamics.size))
+            elif self._needs_longer(run):
+                self._lengthen(2 * len(self.states))
+            else:
+                break
         preface = "The run stopped on an unstable fixed point and was nudged off it. "
-    else:
-        preface = ""
-    longest = min(most_steps, MOST_NUMBERS // dynamics.size)
-    chaotic_until = 0
-    # Chaos can be a transient, so it has to last through a run four times as long.
-    while 2 * len(states) <= longest and (
-        run.verdict == "undecided" or (run.verdict == "chaos" and len(states) < 4 * steps)
-    ):
-        chaotic_until = len(states) if run.verdict == "chaos" else chaotic_until
-        states = np.concatenate([states, dynamics.run(states[-1:], len(states) + 1)[0, 1:]])
-        run, late = _judge(dynamics, states, rng)
-    if chaotic_until and run.verdict != "chaos":
-        preface += f"A chaotic transient filled much of the first {chaotic_until:,} steps. "
-    return replace(run, reason=preface + run.reason, steps=len(states)), late
+        preface *= self.is_nudged
+        if chaotic_until and run.verdict != "chaos":
+            preface += f"A chaotic transient filled much of the first {chaotic_until:,} steps. "
+        run = replace(run, reason=preface + run.reason, steps=self._steps())
+        return Followed(run, late, self.dynamics)
 
+    def _begin(self, start: np.ndarray) -> None:
+        """Runs in stages, since the first often show rest, or that the step is too long."""
+        self.states = start[None]
+        for share in (10, 3):
+            self._lengthen(max(self.samples // share, 64))
+            late = self.states[len(self.states) // 2 :]
+            if np.isnan(late[-1, 0]) or (is_at_rest(self.dynamics, late) and not self.is_nudged):
+                return
+            if self.changes_left and (finer := own_units.with_finer_samples(self.dynamics, late)):
+                self._carry_on(finer, self.states[:1])
+                return
+        self._lengthen(self.samples)
 
-def _run_unless_at_rest(dynamics: Dynamics, start: np.ndarray, steps: int) -> np.ndarray:
-    """A large network's steps are dear, so its run ends early if it has plainly come to rest."""
-    states = dynamics.run(start[None], steps // 10 if dynamics.size > LARGE else steps)[0]
-    if len(states) == steps or _is_at_rest(states[len(states) // 2 :]):
-        return states
-    return np.concatenate([states, dynamics.run(states[-1:], steps - len(states) + 1)[0, 1:]])
+    def _carry_on(self, dynamics: Dynamics, kept: np.ndarray) -> None:
+        """Begins anew in other units, from the last of the states that are `kept`."""
+        old, self.dynamics = self.dynamics, dynamics
+        self.elapsed += (len(kept) - 1) * old.interval
+        self.changes_left -= 1
+        self._begin(kept[-1] * old.scale / dynamics.scale)
 
+    def _lengthen(self, samples: int) -> None:
+        if np.isfinite(self.states[-1, 0]):
+            more = self.dynamics.run(self.states[-1:], samples - len(self.states) + 1)[0, 1:]
+            self.states = np.concatenate([self.states, more])
 
-def _is_at_rest(states: np.ndarray) -> bool:
-    return bool(np.ptp(states, axis=0).max() <= 1e-11 * (1 + length(states[-1])))
+    def _steps(self, samples: int | None = None) -> int:
+        """The system's own steps up to a sample, by default up to the end."""
+        time = (len(self.states) if samples is None else samples) * self.dynamics.interval
+        return max(round((self.elapsed + time) / self.dynamics.given.dt), 1)
 
+    def _needs_longer(self, run: LongRun) -> bool:
+        if 2 * len(self.states) > self.longest:
+            return False
+        if run.verdict == "chaos":
+            # Chaos can be a transient, so it has to last through a run four times as long.
+            return len(self.states) < 4 * self.samples
+        # Samples that skip steps are dear, and a drift that has outlasted them will outlast more.
+        is_hopeless = self.dynamics.every > 1 and turns(self.states) < 2
+        return run.verdict == "undecided" and not is_hopeless
 
-def _judge(
-    dynamics: Dynamics, states: np.ndarray, rng: np.random.Generator
-) -> tuple[LongRun, np.ndarray]:
-    if np.isnan(states[-1]).any():
-        step = int(np.isnan(states).any(-1).argmax())
-        otherwise = ", or became too stiff to integrate," * dynamics.is_flow
-        reason = f"The run left for infinity{otherwise} at step {step:,}."
-        return LongRun("divergent", reason, diverged_at=step), states[:0]
-    late, dt = states[len(states) // 2 :], dynamics.system.dt
-    tail = late[-len(states) // 10 :]
-    amplitude = float(length(tail.std(0) * dynamics.scale))
-    if rest := _resting_point(dynamics, late):
-        point, rate, reason = rest
-        return LongRun("fixed point", reason, rate / dt, 0.0, None, amplitude), point[None]
-    if (escape := _slow_escape(states)) is not None:
-        reason = f"The run left its early range a hundredfold at step {escape:,}, and still grows."
-        return LongRun("divergent", reason, diverged_at=escape), states[:0]
-    exponent, error, growth = leading_exponent(dynamics, late[-STEPS:], rng)
-    period = dominant_period(late)
-    verdict, reason = _kind_of_motion(late, period, exponent > 3 * error, growth)
-    period = None if period is None else period * dt
-    return LongRun(verdict, reason, exponent / dt, error / dt, period, amplitude), late
+    def _changed_units(self, run: LongRun) -> bool:
+        """Carries on in other units, if the verdict may owe something to the present ones."""
+        old, kept = self.dynamics, self.states
+        if np.isnan(kept[-1, 0]):
+            kept = kept[np.isfinite(kept[:, 0])]
+            new = own_units.past_the_end(old, kept)
+        elif run.verdict == "divergent":
+            new = own_units.with_finer_samples(old, kept[len(kept) // 2 :])
+        else:
+            late = kept[len(kept) // 2 :]
+            # Orders of magnitude show in a sample of the states, and in those of the first steps.
+            sample = np.vstack([kept[:64], thinned(kept, 512)])
+            self.peaks = np.maximum(self.peaks, abs(sample).max(0) * old.scale)
+            new = own_units.with_fitting_scale(old, sample[-256:], self.peaks / old.scale)
+            if new and not old.can_resample:  # its steps did not depend on the scale
+                self.dynamics, self.states = new, kept * old.scale / new.scale
+                self.changes_left -= 1
+                return True
+            is_loose = self.peaks < old.scale / own_units.MISFIT
+            if new and (is_loose & (new.scale < old.scale)).any():
+                kept = kept[:1]  # what followed was integrated too loosely
+            if new is None and run.verdict != "fixed point":
+                is_stuck = run.verdict == "undecided" and not self._needs_longer(run)
+                new = own_units.with_finer_samples(old, late)
+                new = new or own_units.with_coarser_samples(old, late, is_stuck)
+        if new:
+            self._carry_on(new, kept)
+        return new is not None
 
+    def _judge(self) -> tuple[LongRun, np.ndarray]:
+        dynamics, states = self.dynamics, self.states
+        if np.isnan(states[-1]).any():
+            step = self._steps(int(np.isnan(states).any(-1).argmax()))
+            otherwise = ", or became too stiff to integrate," * dynamics.is_flow
+            reason = f"The run left for infinity{otherwise} at step {step:,}."
+            return LongRun("divergent", reason, diverged_at=step), states[:0]
+        late = states[len(states) // 2 :]
+        amplitude = float(length(late[-len(states) // 10 :].std(0) * dynamics.scale))
+        if rest := resting_point(dynamics, late):
+            exponent, reason = rest.rate / dynamics.dt, "The run comes to rest."
+            if not rest.is_reached:
+                steps = -1 / (exponent * dynamics.given.dt)
+                reason = f"The run decays to a stable point, by 1/e in {steps:,.0f} steps."
+            return LongRun("fixed point", reason, exponent, 0.0, None, amplitude), rest.point[None]
+        if runs_away(dynamics, states):
+            step = self._steps(departure(states))
+            reason = f"The run still grows at step {step:,}, and no more slowly farther out."
+            return LongRun("divergent", reason, diverged_at=step), states[:0]
+        period = dominant_period(late)
+        separation = leading_exponent(dynamics, self._for_neighbours(late), self.rng, period)
+        verdict, reason = kind_of_motion(late, period, separation)
+        exponent, error = (value / dynamics.interval for value in separation[:2])
+        period = None if period is None else period * dynamics.interval
+        return LongRun(verdict, reason, exponent, error, period, amplitude), late
 
-def _resting_point(dynamics: Dynamics, late: np.ndarray) -> tuple[np.ndarray, float, str] | None:
-    """The fixed point that the run has reached or must reach, its slowest rate, and why."""
-    recent = late[-len(late) // 5 :]
-    points, speeds = descend(dynamics, recent.mean(0, keepdims=True))
-    if not is_still(points, speeds)[0]:
-        return None
-    point, rate = points[0], float(dynamics.modes(points)[0, 0].real)
-    if _is_at_rest(recent):
-        return point, rate, "The run comes to rest."
-    earlier, later = (length(part - point).max() for part in (late[: -len(recent)], recent))
-    if later > 1.001 * earlier or not must_decay(dynamics, point, rate, thinned(recent, 128)[None]):
-        return None
-    return point, rate, f"The run decays to a stable point, by 1/e in {-1 / rate:,.0f} steps."
-
-
-def must_decay(dynamics: Dynamics, point: np.ndarray, rate: float, runs: np.ndarray) -> np.ndarray:
-    """For `(run, sample, state)`: whether the nonlinear terms are too weak to undo the decay."""
-    offsets, fields = runs - point, dynamics.field(runs.reshape(-1, dynamics.size))
-    linear = offsets @ dynamics.field_jacobian(point[None])[0].T
-    nonlinear = length(fields.reshape(runs.shape) - linear).max(1)
-    return (rate < -NEUTRAL) & (nonlinear < 0.05 * min(-rate, 1.0) * length(offsets).max(1))
-
-
-def _slow_escape(states: np.ndarray) -> int | None:
-    """The step at which a run that keeps growing left its early range far behind."""
-    distances = length(states - states[0])
-    reach = [part.max() for part in np.array_split(distances, 8)[3:]]
-    early = length(states[:360].std(0))
-    # The second bound spares a run that starts beside an unstable point and is still small.
-    limit = max(100 * early, 10 * (1 + length(states[0])))
-    growing = (np.diff(reach) > 0).all() and reach[-1] > 1.2 * reach[0]
-    return int((distances > limit).argmax()) if growing and reach[-1] > limit else None
-
-
-def _kind_of_motion(
-    late: np.ndarray, period: float | None, separates: bool, growth: float
-) -> tuple[Verdict, str]:
-    spreads = np.array([_spread(part) for part in np.array_split(late, 4)])
-    change, trend = np.ptp(spreads) / spreads.max(), np.sign(np.diff(spreads))
-    if separates and growth > CHAOTIC_GROWTH and spreads[-1] > 0.2 * spreads.max():
-        return "chaos", "Neighbouring runs separate exponentially, and the run stays bounded."
-    if period is None:
-        return "undecided", "The run still drifts, too slowly to tell where it leads."
-    if len(late) < LEAST_CYCLES * period:
-        return "undecided", "The run holds too few cycles to tell whether they last."
-    if change > (1e-3 if abs(trend.sum()) == len(trend) else 0.1):
-        course = "shrinks" if spreads[-1] < spreads[0] else "grows"
-        return "undecided", f"The run oscillates, but its amplitude still {course}."
-    if growth > CHAOTIC_GROWTH / 2:
-        return "undecided", "Neighbouring runs separate, too slowly to tell chaos from oscillation."
-    return "oscillation", "The amplitude is steady, and neighbouring runs do not separate."
-
-
-def _spread(states: np.ndarray) -> float:
-    """The amplitude under a smooth window, which hardly depends on where a cycle is cut."""
-    weights = np.hanning(len(states)) ** 2
-    weights /= weights.sum()
-    return float(np.sqrt(weights @ length(states - weights @ states) ** 2))
-
-
-def dominant_period(states: np.ndarray) -> float | None:
-    """The period in steps of the highest spectral peak, if the run holds four such cycles."""
-    centred = states - states.mean(0)
-    liveliest = np.argsort(np.einsum("ti,ti->i", centred, centred))[-16:]
-    spectra = rfft(centred[:, liveliest].T * np.hanning(len(states)))
-    heights = np.sqrt((np.abs(spectra) ** 2).sum(0))
-    peak = int(heights.argmax())
-    if peak < 4:
-        return None
-    # Under a Hann window, these three heights give a pure tone's place between bins exactly.
-    left, top, right = np.pad(heights, (0, 1), "reflect")[peak - 1 : peak + 2]
-    return float(len(states) / (peak + 2 * (right - left) / (left + 2 * top + right)))
+    def _for_neighbours(self, late: np.ndarray) -> np.ndarray:
+        """The stretch along which to follow a neighbour: enough turns, but little of a drift."""
+        if (count := turns(late)) < FEW_CYCLES / 4:
+            return late[-SAMPLES // (10 * self.dynamics.every) - 256 :]
+        return late[-max(SAMPLES, int(2 * MANY_CYCLES * len(late) / count)) :]

@@ -11,6 +11,12 @@ if TYPE_CHECKING:
     from xai_rebel.analysis.stability import Stability
 
 LISTED = 12
+STARTS_FROM = {
+    "run": "starts around the run",
+    "attractors": "starts spread among them",
+    "trials": "starts from the states of real trials",
+    "given": "given starts",
+}
 
 
 def describe(report: "Stability") -> str:
@@ -25,7 +31,7 @@ def describe(report: "Stability") -> str:
         lines.append(f"Kaplan-Yorke dimension: {report.kaplan_yorke:.2f}")
     rest = {"diverge": report.diverged_share, "have not arrived anywhere": report.unresolved_share}
     lines += _section(
-        f"Attractors, with their share of {report.starts} starts",
+        f"Attractors, with their share of {report.starts} {STARTS_FROM[report.starts_from]}",
         [_attractor(attractor, unit) for attractor in report.attractors]
         + [f"{share:4.0%}  {fate}" for fate, share in rest.items() if share],
     )

@@ -20,7 +20,7 @@ from xai_rebel.explanation.fidelity import Test
 from xai_rebel.explanation.latent import Subspace
 from xai_rebel.explanation.modes import MOST_MODES, leading_modes
 from xai_rebel.explanation.probing import FEWEST_STEPS, Experiment, affordable, usual_input
-from xai_rebel.explanation.result import Explanation, Reduced
+from xai_rebel.explanation.result import Explanation, Reduced, visited_by
 from xai_rebel.explanation.search import Options
 from xai_rebel.identification.identify import identify
 from xai_rebel.networks.adapt import adapt, named_after
@@ -66,7 +66,8 @@ def explain(
     held = None if (usual := usual_input(recorded)) is None else torch.from_numpy(usual)
     with use_device(device), single_threaded_blas(), np.errstate(all="ignore"):
         with watch_progress(lambda *_: None):
-            report = analyse(network, held, seed) if stability else None
+            visited = visited_by(recorded)
+            report = analyse(network, held, seed, visited=visited) if stability else None
         fate = report.run if report else long_run(network, held, seed=seed)
         experiment = Experiment(network, recorded, fate, steps, np.random.default_rng(seed))
         options = Options(kind, terms, coordinates == "fitted", seed)
@@ -92,9 +93,9 @@ def explain(
         "refine": refine,
     }
     runs = experiment.trajectories(test.long)
-    return Explanation(front, chosen, settings, seed, network, fate, report, held, runs).capped(
-        max_terms
-    )
+    result = Explanation(front, chosen, settings, seed, network, fate, report, held, runs)
+    with use_device(device), single_threaded_blas(), watch_progress(lambda *_: None):
+        return result.capped(max_terms).cross_checked(visited)
 
 
 def _check(kind: str, coordinates: str, modes: int | None, steps: int) -> None:

@@ -4,12 +4,14 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor
 
 from xai_rebel.analysis.comparison import Agreement, compare
-from xai_rebel.analysis.stability import Stability, stability
+from xai_rebel.analysis.stability import Stability, stability, unlisted_fixed_points
 from xai_rebel.analysis.verdict import LongRun
+from xai_rebel.core.distances import spread_out
 from xai_rebel.core.equations import Equations
 from xai_rebel.core.front import OnAFront
 from xai_rebel.core.plain import plain
@@ -22,6 +24,7 @@ from xai_rebel.explanation.second_opinion import SecondOpinion, second_opinion
 
 # Long enough for a haemodynamic response to a held state to level off.
 HELD_STEPS = 64
+VISITED_STATES = 1024
 
 
 @dataclass(frozen=True)
@@ -71,7 +74,27 @@ class Explanation(OnAFront[Reduced]):
 
     @cached_property
     def equations_stability(self) -> Stability | None:
-        return self.network_stability and stability(self.system, self.input, self.seed)
+        if self.network_stability is None:
+            return None
+        # Shares can be compared only if both reports draw their starts alike.
+        is_from_trials = self.network_stability.starts_from == "trials"
+        visited = visited_by(self.runs) if is_from_trials else None
+        encoded = None if visited is None else self.basis.encode(visited)
+        return stability(self.system, self.input, self.seed, visited=encoded)
+
+    def cross_checked(self, visited: Tensor | None) -> "Explanation":
+        """With the network's report made again, if the equations lead to fixed points it lacks."""
+        report = self.network_stability
+        if report is None or report.search.complete or self.equations_stability is None:
+            return self
+        if not (points := [point.state for point in self.equations_stability.fixed_points]):
+            return self
+        decoded = self.basis.decode(torch.from_numpy(np.array(points))).numpy()
+        if not len(missed := unlisted_fixed_points(report, self.network, decoded)):
+            return self
+        guesses = np.vstack([missed, *(point.state for point in report.fixed_points)])
+        report = stability(self.network, self.input, self.seed, visited=visited, guesses=guesses)
+        return replace(self, network_stability=report)
 
     @cached_property
     def agreement(self) -> Agreement | None:
@@ -142,3 +165,13 @@ class Explanation(OnAFront[Reduced]):
 
     def __str__(self) -> str:
         return wording.describe(self)
+
+
+def visited_by(trials: Trajectories | None) -> Tensor | None:
+    """A sample of the finite states of some trials, for `stability` to set out from."""
+    if trials is None:
+        return None
+    each = -(-VISITED_STATES // len(trials))
+    states = torch.cat([trial[spread_out(len(trial), each)] for trial in trials.states]).cpu()
+    finite = states[states.isfinite().all(1)]
+    return finite if len(finite) else None
