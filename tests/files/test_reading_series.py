@@ -137,6 +137,12 @@ def test_blank_lines_that_cannot_be_samples_of_a_single_column(read):
         assert read(*lines, dt=1).states[0].flatten().tolist() == [0.5, 0.1, 0.3]
 
 
+def test_an_empty_cell_in_a_sheet_of_one_column_is_not_skipped(tmp_path):
+    pd.DataFrame({"x": [0.5, 0.1, None, 0.3]}).to_excel(tmp_path / "x.xlsx", index=False)
+    with pytest.raises(InputError, match="Line 4 has no values"):
+        read_series(tmp_path / "x.xlsx", dt=1)
+
+
 def test_separators_inside_cells(read):
     assert read("t,x", "1,5", "2,25", "3,75", "", "", "", "").states[0][1] == 25
     labelled = read("trial\tx", *(f"run {k // 2}\t{k}.25" for k in range(4)), dt=1)

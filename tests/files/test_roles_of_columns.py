@@ -80,3 +80,9 @@ def test_given_times_and_names_have_the_last_word():
     assert (data.names, data.dt) == (("x", "y"), 1.0)
     assert as_trajectories(frame, names=["a", "b"]).dt == 0.5
     assert as_trajectories(frame, 3, names=["a", "b", "c"]).states[0].shape == (6, 3)
+
+
+def test_an_index_that_counts_from_zero_is_time_only_by_its_name():
+    for read in READERS:
+        assert read(PLAIN.rename_axis("t"), None).dt == 1
+        assert read(PLAIN.rename_axis("volume"), 2).names == ("x", "y")

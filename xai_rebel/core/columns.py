@@ -43,7 +43,8 @@ class Columns:
         """From a user's DataFrame, whose index becomes a column and whose dates become seconds."""
         if frame.empty:
             raise InputError("The DataFrame is empty: give one row per sample.")
-        if not frame.index.equals(pd.RangeIndex(len(frame))) or frame.index.name is not None:
+        is_default = frame.index.equals(pd.RangeIndex(len(frame)))
+        if not is_default or TIME_NAME.fullmatch(str(frame.index.name)):
             nameless = "time" if frame.index.dtype.kind in "Mm" else ""
             names = [name or nameless for name in frame.index.names]
             frame = frame.reset_index(names=names, allow_duplicates=True)
