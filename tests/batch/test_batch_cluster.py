@@ -19,6 +19,7 @@ distributed = pytest.importorskip("distributed")
 LOOPBACK = {
     "host": "127.0.0.1",
     "dashboard_address": "127.0.0.1:0",
+    "worker_dashboard_address": "127.0.0.1:0",  # Older versions of Dask would listen everywhere.
     "scheduler_kwargs": {"dashboard": False},
 }
 
