@@ -97,7 +97,7 @@ def fmri():
         results, seconds = zip(*(timed(analysis, network) for network in networks), strict=True)
         verdicts = dict(Counter(result.verdict for result in results))
         print(
-            f"{analysis.__name__}: median {np.median(seconds):.2f} s, "
+            f"{analysis.__name__}: median {np.median(seconds):.3f} s, "
             f"worst {max(seconds):.2f} s, {verdicts}"
         )
 
@@ -115,6 +115,7 @@ def large(size=512):
             "W": 0.25 * coupling.fill_diagonal_(0),
             "h": 0.1 * torch.randn(size),
         },
+        "tanh RNN, rank 2": rnn | {"weight_hh_l0": 2 * coupling[:, :2] @ coupling[:, :2].T},
     }
     for name, weights in cases.items():
         report, seconds = timed(stability, load_network(weights))

@@ -3,7 +3,7 @@ import pytest
 import sympy
 import torch
 
-from xai_rebel import Equations
+from xai_rebel import Equations, System
 from xai_rebel.core.library import relu
 from xai_rebel.networks.loading import load_network
 
@@ -31,3 +31,20 @@ def plrnn_of():
         return load_network({k: torch.from_numpy(v) for k, v in weights.items()})
 
     return build
+
+
+@pytest.fixture(scope="session")
+def stepped():
+    """Builds a System that offers nothing but its step, worked out in the given precision."""
+
+    class Stepped(System):
+        def __init__(self, function, start, dtype=torch.float64):
+            super().__init__()
+            self.function, self.dtype = function, dtype
+            self.names = tuple(f"z{k}" for k in range(len(start)))
+            self.start = torch.tensor(start, dtype=torch.float64)
+
+        def step(self, state, input=None):
+            return self.function(state.to(self.dtype)).double()
+
+    return Stepped

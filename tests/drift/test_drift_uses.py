@@ -6,7 +6,9 @@ import json
 import numpy as np
 import pytest
 import sympy
+import torch
 import typer
+from scipy.optimize import brentq
 from typer.testing import CliRunner
 
 from xai_rebel import Equations, InputError, simulate
@@ -90,3 +92,14 @@ def test_the_command(wells, tmp_path):
     assert "place**3" in printed["sparse"]["equations"][0]
     assert printed == json.loads((tmp_path / "result.json").read_text())
     assert len(list(tmp_path.glob("*.png"))) == 6
+
+
+def test_the_draws_solved_at_once_have_the_zeros_of_each(wells):
+    posterior = infer_drift(wells[1], 0.1, holdout=0)
+    found, drawn = drift_stability(posterior, draws=5), posterior.sample(5)
+
+    def field(x, draw):
+        return float(drawn.field(torch.full((5, 1), x, dtype=torch.float64))[draw, 0])
+
+    zeros = [brentq(field, 0.5, 1.5, (draw,)) for draw in range(5)]
+    assert found.fixed_points[-1].std[0] == pytest.approx(np.std(zeros), rel=1e-6)

@@ -80,6 +80,7 @@ class Dynamics:
     def _set_units(self, scale: np.ndarray, interval: float) -> None:
         system = self.given.resampled(interval) or self.given
         self.scale, self.start = scale, self._given_start / scale
+        self._latest_modes = np.empty(0), np.empty(0)
         self.dt, self.every = system.dt, max(round(interval / system.dt), 1)
         # A run has escaped once it is this many times as large as its scale and start.
         self.radius = FLOW_RADIUS if self.can_resample else ESCAPE_RADIUS
@@ -205,6 +206,14 @@ class Dynamics:
 
         On a kink no Jacobian decides stability, so there the leading rate is measured.
         """
+        # A report asks several times about the point that its run ends on.
+        known, modes = self._latest_modes
+        if known.shape != points.shape or not np.allclose(known, points, 0, KINK_WIDTH / 100):
+            modes = self._worked_out_modes(points)
+            self._latest_modes = points.copy(), modes
+        return modes.copy()
+
+    def _worked_out_modes(self, points: np.ndarray) -> np.ndarray:
         slant = np.cos(np.arange(1.0, self.size + 1))
         nudges = KINK_WIDTH * (1 + length(points))[:, None] * slant
         left, right = (np.nan_to_num(self.field_jacobian(points + n)) for n in (nudges, -nudges))

@@ -9,6 +9,8 @@ from xai_rebel.analysis.dynamics import Dynamics, length, smooth_window, thinned
 BLOCKS = 10
 # How far a twin's distance may drift before it is reset, and how often that is done.
 DRIFT, RESETS = 100.0, 200
+# So many samples and e-folds settle the exponent, however much of the run is left.
+ENOUGH_SAMPLES, ENOUGH_GROWTH = 16_000, 100.0
 
 
 class Separation(NamedTuple):
@@ -31,6 +33,8 @@ def leading_exponent(
     offset, now, stride = rng.normal(size=dynamics.size), 0, 64
     growth = [np.zeros(1)]
     while now < len(states) - 1 and len(growth) <= RESETS:
+        if now > ENOUGH_SAMPLES and abs(growth[-1][-1]) > ENOUGH_GROWTH:
+            break
         samples = min(stride, len(states) - 1 - now) + 1
         gaps = _gaps(dynamics, states[now : now + samples], offset * gap / length(offset))
         ratios = length(gaps)[1:] / gap

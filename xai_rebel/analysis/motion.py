@@ -14,8 +14,8 @@ from xai_rebel.core.distances import spread_out
 
 # Shear alone separates neighbours in proportion to time: by about ten e-folds at the most.
 CHAOTIC_GROWTH = 12.0
-# In the second half of a run shear adds ln 2 e-folds, whereas chaos adds half of its growth.
-LATE_SHEAR = 1.5
+# From the first block of a run to the last, that is about ln 8 e-folds, and ln 2 from the middle.
+SHEAR, LATE_SHEAR = 2.5, 0.9
 # A few cycles show an oscillation if neighbours keep their distance to within so many e-folds.
 # Otherwise it takes many, since weak chaos gains only a fraction of an e-fold in each.
 FEW_CYCLES, KEPT_DISTANCE, MANY_CYCLES = 12, 0.25, 100
@@ -47,7 +47,7 @@ def kind_of_motion(
         return "undecided", f"The run oscillates, but its amplitude still {course}."
     stay_close = np.ptp(levels) < KEPT_DISTANCE or levels[-1] < -CHAOTIC_GROWTH
     late_growth = levels[-1] - levels[len(levels) // 2]
-    only_shear = levels[-1] < CHAOTIC_GROWTH / 2 and late_growth < LATE_SHEAR
+    only_shear = (levels - np.minimum.accumulate(levels)).max() < SHEAR and late_growth < LATE_SHEAR
     if stay_close or (cycles >= MANY_CYCLES and only_shear):
         return "oscillation", "The amplitude is steady, and neighbouring runs do not separate."
     return "undecided", "The run holds too few cycles to tell weak chaos from oscillation."

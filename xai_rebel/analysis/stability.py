@@ -39,7 +39,8 @@ class Stability(Displayed):
     and `spread` is the size of the region it visits. The attractors' shares, `diverged_share`
     and `unresolved_share` divide the `starts` among them, and hold only for starts drawn as
     `starts_from` says. `paths` holds the beginnings of a few runs for plotting, the own run first,
-    as `(run, time, variable)`.
+    as `(run, time, variable)`. Its samples, and those of moving attractors, are `interval` apart:
+    that is `dt`, unless `dt` is too fine or too coarse for the motion.
     """
 
     kind: Kind
@@ -62,6 +63,7 @@ class Stability(Displayed):
     unresolved_share: float
     paths: np.ndarray
     starts_from: Origin = "run"
+    interval: float | None = None
 
     @property
     def verdict(self) -> Verdict:
@@ -133,7 +135,8 @@ def _report(dynamics: Dynamics, starts: Any, recorded: Any, guesses: Any, seed: 
     if guesses is not None:
         guesses = origins.checked_states(dynamics, guesses, "guesses")
     report_progress("Finding fixed points", 0.2)
-    seeds = origins.newton_seeds(dynamics, np.vstack([late[-1:], real, trials]), rng)
+    scattered = trials[: max(len(trials) - len(real), len(trials) // 4)]
+    seeds = origins.newton_seeds(dynamics, np.vstack([late[-1:], real, scattered]), rng)
     fixed, slow, search = find_fixed_points(dynamics, seeds, rng, guesses)
     report_progress("Finding attractors", 0.5)
     known = [LimitSet.of(dynamics, orbit) for orbit in fixed if orbit.stable]
@@ -180,6 +183,7 @@ def _report(dynamics: Dynamics, starts: Any, recorded: Any, guesses: Any, seed: 
         unresolved_share=float(np.mean(labels == attractors.UNRESOLVED)),
         paths=dynamics.run(shown, origins.EARLY_STEPS, rough=True) * dynamics.scale,
         starts_from=starts_from,
+        interval=dynamics.interval,
     )
 
 

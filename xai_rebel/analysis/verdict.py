@@ -10,8 +10,6 @@ from xai_rebel.analysis.dynamics import NEUTRAL, Dynamics, length, thinned
 from xai_rebel.analysis.escape import departure, runs_away
 from xai_rebel.analysis.lyapunov import leading_exponent
 from xai_rebel.analysis.motion import (
-    FEW_CYCLES,
-    MANY_CYCLES,
     dominant_period,
     kind_of_motion,
     turns,
@@ -214,14 +212,10 @@ class _Run:
             reason = f"The run still grows at step {step:,}, and no more slowly farther out."
             return LongRun("divergent", reason, diverged_at=step), states[:0]
         period = dominant_period(late)
-        separation = leading_exponent(dynamics, self._for_neighbours(late), self.rng, period)
+        # A neighbour is followed for a short way only if the run merely drifts.
+        stretch = late if turns(late) > 3 else late[-256 - 2000 // dynamics.every :]
+        separation = leading_exponent(dynamics, stretch, self.rng, period)
         verdict, reason = kind_of_motion(late, period, separation)
         exponent, error = (value / dynamics.interval for value in separation[:2])
         period = None if period is None else period * dynamics.interval
         return LongRun(verdict, reason, exponent, error, period, amplitude), late
-
-    def _for_neighbours(self, late: np.ndarray) -> np.ndarray:
-        """The stretch along which to follow a neighbour: enough turns, but little of a drift."""
-        if (count := turns(late)) < FEW_CYCLES / 4:
-            return late[-SAMPLES // (10 * self.dynamics.every) - 256 :]
-        return late[-max(SAMPLES, int(2 * MANY_CYCLES * len(late) / count)) :]
