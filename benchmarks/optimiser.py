@@ -6,12 +6,12 @@ Usage: python benchmarks/optimiser.py
 import numpy as np
 from common import LORENZ, data_folder, flow, header, row, sample, timed
 from scaling import lorenz_96
-
-import xai_rebel as rebel
-from xai_rebel.core.trajectories import as_trajectories
 from xai_rebel.identification.regression import WeakForm
 from xai_rebel.identification.samples import Samples
 from xai_rebel.identification.starts import Starts
+
+import xai_rebel as rebel
+from xai_rebel.core.trajectories import as_trajectories
 from xai_rebel.identification.thresholds import ThresholdSearch
 
 SEEDS = range(10)

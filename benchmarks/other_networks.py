@@ -22,7 +22,7 @@ def load(name, **options):
 def judge(label, network, inputs, unseen, note=lambda explanation: ""):
     explanation, seconds = timed(rebel.explain, network, inputs)
     truth = rebel.simulate(network, inputs=unseen).stacked().flatten(0, 1).numpy()
-    error = unexplained(truth, explanation.predict(inputs=unseen).flatten(0, 1).numpy())
+    error = unexplained(truth, explanation.predict(inputs=unseen)[:, :-1].flatten(0, 1).numpy())
     size = f"{explanation.size} in {len(explanation.system.names)}"
     row(label, size, f"{1 - error:.3f}", f"{seconds:.1f}", note(explanation))
 
@@ -38,7 +38,7 @@ def flip_flop():
     def memories(explanation):
         last = np.maximum.accumulate((unseen != 0) * np.arange(200)[:, None], axis=1)
         bits = np.take_along_axis(unseen, last, axis=1)[:, :-1]
-        read = explanation.predict_output(inputs=unseen).numpy()[:, 1:]
+        read = explanation.predict_output(inputs=unseen).numpy()[:, 1:-1]
         right = (np.sign(read) == bits)[bits != 0].mean()
         patterns = np.array(list(itertools.product([-1.0, 1.0], repeat=3)))
         drive = np.zeros((8, 2000, 3))

@@ -10,6 +10,7 @@ _HOMES = {
     "Equations": "core.equations",
     "Fit": "identification.fit",
     "Variant": "identification.thresholds",
+    "Settings": "fitting.settings",
     "identify": "identification.identify",
     "load_network": "networks.loading",
     "read_series": "files.series",

@@ -49,7 +49,7 @@ def planted():
         )
         fate = long_run(equations_of(["x0 / 2"], 0, "map"))
         test = fidelity.Test(Experiment(network, runs, fate, 30, np.random.default_rng(seed)))
-        model = Reduced(system, basis, *test.measure([(system, basis)]), fate)
+        model = Reduced(system, basis, test.measure(system, basis), fate)
         return Explanation((model,), 0, {}, seed, network, fate, None, None, runs)
 
     return make

@@ -135,9 +135,7 @@ def test_a_users_module_is_predicted_on_new_inputs():
     model, inputs = torch.nn.GRU(1, 16, batch_first=True), torch.randn(12, 60, 1)
     explanation = rebel.explain(model, inputs[:10], stability=False)
     predicted = explanation.predict(inputs=inputs[10:])[:, 1:].flatten(0, 1).numpy()
-    assert (
-        unexplained(model(inputs[10:])[0][:, :-1].flatten(0, 1).detach().numpy(), predicted) < 0.1
-    )
+    assert unexplained(model(inputs[10:])[0].flatten(0, 1).detach().numpy(), predicted) < 0.1
 
 
 def test_divergence_is_a_finding():

@@ -5,6 +5,8 @@ import pytest
 import sympy
 import torch
 from torch import nn
+from xai_rebel.identification.regression import Regression, WeakForm
+from xai_rebel.identification.samples import Samples
 
 from xai_rebel import Equations, simulate
 from xai_rebel.attribution.game import Game
@@ -17,8 +19,6 @@ from xai_rebel.core.kernels import Limits
 from xai_rebel.core.library import TIME, Library, relu
 from xai_rebel.core.placement import Placement
 from xai_rebel.core.trajectories import as_trajectories
-from xai_rebel.identification.regression import Regression, WeakForm
-from xai_rebel.identification.samples import Samples
 from xai_rebel.identification.shooting import Shooting
 from xai_rebel.networks.adapt import as_network
 from xai_rebel.networks.plrnn import PLRNN

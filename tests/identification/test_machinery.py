@@ -6,15 +6,15 @@ import numpy as np
 import pytest
 from scipy.linalg import expm
 from scipy.optimize import least_squares
+from xai_rebel.identification.least_squares import Linearisation, Model, refit
+from xai_rebel.identification.moves import Moves
+from xai_rebel.identification.regression import Regression
+from xai_rebel.identification.samples import Samples
 
 import xai_rebel as rebel
 from xai_rebel.core import distances
 from xai_rebel.core.trajectories import as_trajectories
 from xai_rebel.identification import assessment, bayes, thresholds
-from xai_rebel.identification.least_squares import Linearisation, Model, refit
-from xai_rebel.identification.moves import Moves
-from xai_rebel.identification.regression import Regression
-from xai_rebel.identification.samples import Samples
 from xai_rebel.identification.shooting import Shooting
 
 OSCILLATOR = ["x1", "x1 - x0 - x0**2*x1"]

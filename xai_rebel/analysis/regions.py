@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from xai_rebel.analysis.dynamics import Dynamics
-from xai_rebel.core.kernels import kernel
+from xai_rebel.core.compiling import kernel
 
 EXHAUSTIVE_UNITS = 20
 MOST_SOLUTIONS = 4096

@@ -7,7 +7,7 @@ import numpy as np
 from xai_rebel.analysis.dynamics import LARGE, Dynamics, length
 from xai_rebel.analysis.lyapunov import BLOCKS, mean_and_error
 from xai_rebel.core.arrays import Array, namespace, on_host, sent_to, zeros
-from xai_rebel.core.kernels import kernel
+from xai_rebel.core.compiling import kernel
 
 
 def spectrum(

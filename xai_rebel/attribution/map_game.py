@@ -13,11 +13,12 @@ from xai_rebel.attribution.game import Game
 from xai_rebel.attribution.players import InputPlayers
 from xai_rebel.core import kernels
 from xai_rebel.core.arrays import on_host, sent_to, zeros
+from xai_rebel.core.compiling import kernel
 from xai_rebel.core.equations import Equations
-from xai_rebel.core.kernels import Program, kernel
+from xai_rebel.core.kernels import Program
 from xai_rebel.core.launch import launch
-from xai_rebel.core.rollout import in_threads
 from xai_rebel.core.teams import Workspace, own_jobs, own_share, team
+from xai_rebel.core.threads import in_threads
 
 BLOCK, BLOCK_ON_A_GPU = 128, 1024
 

@@ -18,7 +18,7 @@ from xai_rebel.core.errors import InputError
 from xai_rebel.core.progress import report_progress
 
 TASK = "xai_rebel.batch.task:explain_file"
-SUFFIXES = ".pt", ".pth", ".ckpt", ".bin", ".safetensors", ".npz", ".mat", ".json"
+SUFFIXES = ".pt", ".pth", ".ckpt", ".pkl", ".bin", ".safetensors", ".npz", ".mat", ".json"
 RESULTS, MARK = "networks", ".xai-rebel-batch"
 TIME_LIMIT, LONGEST_LIMIT = 1800.0, 1e7
 

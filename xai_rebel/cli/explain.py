@@ -1,5 +1,6 @@
 """`xai-rebel explain`."""
 
+from enum import StrEnum
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -13,6 +14,19 @@ Inputs = Annotated[
     Path | None,
     typer.Option(help="A table or array of inputs: (time, input), or with trials first."),
 ]
+
+
+class Target(StrEnum):
+    state = "state"
+    output = "output"
+
+
+def read_starts(path: Path | None) -> Any:
+    if path is None:
+        return None
+    from xai_rebel.files.tables import read_states
+
+    return read_states(path)
 
 
 def read_inputs(path: Path | None) -> list[Any] | None:
@@ -34,6 +48,10 @@ def read_inputs(path: Path | None) -> list[Any] | None:
 def explain(
     file: NetworkFile,
     inputs: Inputs = None,
+    target: Annotated[Target, typer.Option(help="What the equations reproduce.")] = Target.state,
+    starts: Annotated[
+        Path | None, typer.Option(help="A .npy file of states to run from: (start, unit).")
+    ] = None,
     kind: options.KindOption = options.Kind.map,
     modes: Annotated[int | None, typer.Option(help="The number of coordinates.")] = None,
     pod: Annotated[bool, typer.Option("--pod", help="Keep plain POD coordinates.")] = False,
@@ -53,6 +71,8 @@ def explain(
         explanation = rebel.explain(
             file,
             read_inputs(inputs),
+            target=target.value,
+            starts=read_starts(starts),
             kind=kind.value,
             modes=modes,
             coordinates="pod" if pod else "fitted",

@@ -37,24 +37,41 @@ def wasserstein(a: np.ndarray, b: np.ndarray, points: int = 96) -> float:
 
 
 def sinkhorn(truth: np.ndarray, clouds: Iterable[np.ndarray], points: int = 192) -> np.ndarray:
-    """The debiased Sinkhorn estimate of the same distance, to each of equally large clouds."""
+    """An estimate of the same distance from `(point, variable)` truth to each of many clouds.
+
+    It is the larger of two estimates from below. GeomLoss's debiased Sinkhorn divergence sees the
+    clouds' shapes, but needs hundreds of iterations to move mass between distant lobes. Transport
+    along the principal axes misses most of the shapes, but counts those moves exactly.
+    """
     from geomloss import SamplesLoss  # slow to import, and most commands do without
 
+    clouds = list(clouds)
+    points = min(points, len(truth), *map(len, clouds))
     own = truth[spread_out(len(truth), points)]
     pairs = np.array([np.vstack([own, cloud[spread_out(len(cloud), points)]]) for cloud in clouds])
     with np.errstate(all="ignore"):
-        variances = pairs.var(1, ddof=1).sum(1)
+        variances = pairs.var(1).sum(1)
     distances = np.where(np.isfinite(variances), variances, np.inf)
     if not (usable := (distances > 0) & (distances < np.inf)).any():
         return distances
     centred = pairs[usable] - pairs[usable].mean(1, keepdims=True)
-    scaled = torch.from_numpy(centred / np.sqrt(variances[usable])[:, None, None]).float()
-    scaled = scaled.to(device_for())
-    # GeomLoss's blur is an absolute length, its cost is half the squared distance, and its default
-    # annealing is too quick to converge. Left to find the diameter, it would take the whole
-    # batch's. It also switches autograd on when it is done.
-    loss = SamplesLoss("sinkhorn", blur=0.03, scaling=0.8, diameter=8.0, backend="tensorized")
+    scaled = centred / np.sqrt(variances[usable])[:, None, None]
+    # GeomLoss's blur is an absolute length, and its cost is half the squared distance. Left to find
+    # the diameter, it would take the whole batch's. It also switches autograd on when it is done.
+    loss = SamplesLoss("sinkhorn", blur=0.1, scaling=0.8, diameter=6.0, backend="tensorized")
+    first, second = torch.from_numpy(scaled).float().to(device_for()).split(points, 1)
     with torch.set_grad_enabled(torch.is_grad_enabled()):
-        halves = loss(scaled[:, : len(own)].contiguous(), scaled[:, len(own) :].contiguous())
-    distances[usable] *= 2 * halves.cpu().numpy().clip(0)
+        halves = loss(first.contiguous(), second.contiguous())
+    distances[usable] *= np.maximum(2 * halves.cpu().numpy(), _along_principal_axes(scaled))
     return distances
+
+
+def _along_principal_axes(pairs: np.ndarray) -> np.ndarray:
+    """A lower bound for centred `(pair, point, variable)`, whose halves are the two clouds.
+
+    A plan's cost is the sum of its costs along orthogonal axes, and along one axis the best plan
+    matches the points in sorted order.
+    """
+    left, sizes, _ = np.linalg.svd(pairs, full_matrices=False)
+    first, second = (np.sort(half, 1) for half in np.split(left * sizes[:, None], 2, 1))
+    return ((first - second) ** 2).mean(1).sum(1)

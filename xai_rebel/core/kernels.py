@@ -5,12 +5,12 @@ use only scalars, slices and `math`, which keeps the same source valid as CUDA d
 """
 
 import math
-from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import numba
 import numpy as np
 
+from xai_rebel.core.compiling import kernel
 from xai_rebel.core.teams import own_jobs, team
 
 # An instruction is (operation, a, b). Leaves index their source by `a`; the others name slots.
@@ -27,6 +27,23 @@ class Program(NamedTuple):
     entries: np.ndarray  # (weight, 2) the equation, and the slot of the term
 
 
+class Programs(NamedTuple):
+    """Several programs, padded to one size."""
+
+    code: np.ndarray  # (program, slot, 3)
+    constants: np.ndarray  # (program, slot)
+    entries: np.ndarray  # (program, weight, 2)
+    lengths: np.ndarray  # (program, 2) its own numbers of slots and of weights
+
+
+class Clock(NamedTuple):
+    """The samples that runs pass through, of all trials back to back."""
+
+    times: Any  # (row,)
+    inputs: Any  # (row, input), each held until the next row
+    places: Any  # (row + 1,) how many rows before each are written out
+
+
 class Scheme(NamedTuple):
     """An embedded Runge-Kutta pair whose last stage is the next step's first."""
 
@@ -36,6 +53,8 @@ class Scheme(NamedTuple):
 
 
 class Limits(NamedTuple):
+    """The arrays may have a leading model axis."""
+
     tolerance: np.ndarray  # (state,) error allowed per step
     radius: np.ndarray  # (state,) beyond this size a run has diverged
     budget: float  # steps allowed per sample, on average
@@ -48,13 +67,6 @@ class Scratch(NamedTuple):
     gradients: Any  # (slot, state + shape), or (slot, 1) for one column
     jacobian: Any  # (state, state + shape)
     stages: Any  # (stage + 2, state * width)
-
-
-def kernel(function: Callable[..., Any]) -> Any:
-    """Compiles without reference counting, and with only the fast-math flags that keep NaN."""
-    flags = {"contract", "arcp", "nsz", "reassoc"}
-    options: dict[str, Any] = {"nogil": True, "error_model": "numpy", "_nrt": False}
-    return numba.njit(cache=True, fastmath=flags, **options)(function)
 
 
 @numba.njit(inline="always")
@@ -142,7 +154,9 @@ def field_into(
     values, gradients, jacobian, _ = scratch
     size, count = len(jacobian), len(entries)
     by_parameters = width > 1 + size
-    directions = jacobian.shape[1] if by_parameters else size if width > 1 else 0
+    directions = size if width > 1 else 0
+    if by_parameters:
+        directions = min(jacobian.shape[1], width - 1 - count)
     for i in range(size):
         values[i] = point[i * width]
         for j in range(directions):
@@ -200,25 +214,64 @@ def _field_along(
             out[2 * i + 1] += weight * gradients[slot, 0]
 
 
+@numba.njit(inline="always")
+def _slope_into(
+    program: Program,
+    parameters: np.ndarray,
+    inputs: np.ndarray,
+    time: float,
+    point: np.ndarray,
+    width: int,
+    column: int,
+    scratch: Scratch,
+    out: np.ndarray,
+) -> None:
+    if column:
+        _field_along(program, parameters, inputs, time, point, column, scratch, out)
+    else:
+        field_into(program, parameters, inputs, time, point, width, scratch, out)
+
+
+@numba.njit(inline="always")
+def _write(state: np.ndarray, size: int, column: int, row: np.ndarray) -> None:
+    if column:
+        for i in range(size):
+            first_of_row = i * (len(row) // size)
+            row[first_of_row + column] = state[2 * i + 1]
+            if column == 1:
+                row[first_of_row] = state[2 * i]
+    else:
+        for c in range(len(state)):
+            row[c] = state[c]
+
+
+@numba.njit(inline="always")
+def _has_escaped(state: np.ndarray, width: int, radius: np.ndarray) -> bool:
+    escaped = False
+    for i in range(len(radius)):
+        escaped |= not abs(state[i * width]) < radius[i]
+    return escaped
+
+
 @kernel
 def roll_out(
     program: Program,
     parameters: np.ndarray,
     start: np.ndarray,
-    times: np.ndarray,
-    inputs: np.ndarray,
+    clock: Clock,
     scheme: Scheme,
     limits: Limits,
     column: int,
     scratch: Scratch,
     out: np.ndarray,
 ) -> int:
-    """One run, sampled at `times` into `out`, `(time, state * width)`. Returns samples reached.
+    """One run through the clock into `out`, `(row, state * width)`. Returns the rows written.
 
     Steps adapt to the state's error alone. The sensitivities ride along through the same stages,
     so they are the exact derivatives of the steps taken, and can be had one `column` at a time.
     Column 0 stands for all of them.
     """
+    times, inputs, places = clock
     size, stages, count = len(start), scratch.stages, len(scheme.tableau)
     width, is_map = stages.shape[1] // size, len(scheme.error) == 0
     state, point = stages[count], stages[count + 1]
@@ -230,28 +283,28 @@ def roll_out(
             state[2 * i + 1] = 1.0
         elif width > 1 and not column:
             state[i * width + 1 + i] = 1.0
-    steps_left, wanted, known = limits.budget * (len(times) + 8), math.inf, 0
+    steps_left, wanted, known, written = limits.budget * (len(times) + 8), math.inf, 0, 0
     for sample in range(len(times)):
-        row = out[sample]
-        if column:
-            for i in range(size):
-                first_of_row = i * (len(row) // size)
-                row[first_of_row + column] = state[2 * i + 1]
-                if column == 1:
-                    row[first_of_row] = state[2 * i]
-        else:
-            for c in range(len(state)):
-                row[c] = state[c]
-        if sample + 1 == len(times):
+        if places[sample + 1] > places[sample]:
+            _write(state, size, column, out[written])
+            written += 1
+        if written == len(out):
             break
         time, held = times[sample], inputs[sample]
-        remaining = 1.0 if is_map else times[sample + 1] - time
+        if is_map:
+            _slope_into(program, parameters, held, time, state, width, column, scratch, point)
+            for c in range(len(state)):
+                state[c] += point[c]
+            if _has_escaped(state, width, limits.radius):
+                break
+            continue
+        remaining = times[sample + 1] - time
         if len(held):
             known = 0
         while remaining > 0.0:
             steps_left -= 1.0
             if steps_left < 0.0:
-                return sample + 1
+                return written
             step = remaining if wanted >= remaining else remaining / math.ceil(remaining / wanted)
             for stage in range(known, count):
                 offset = 0.0
@@ -263,79 +316,73 @@ def roll_out(
                     if factor != 0.0:
                         for c in range(len(point)):
                             point[c] += factor * slope[c]
-                if is_map and stage:
-                    break
                 now, slope = time + offset, stages[stage]
-                if column:
-                    _field_along(program, parameters, held, now, point, column, scratch, slope)
-                else:
-                    field_into(program, parameters, held, now, point, width, scratch, slope)
-            if not is_map:
-                known, excess = 1, 1e-10
-                for i in range(size):
-                    error = 0.0
-                    for stage in range(count):
-                        error += scheme.error[stage] * stages[stage, i * width]
-                    share = abs(step * error) / limits.tolerance[i]
-                    excess = max(excess, share if share < 1e10 else 1e10)
-                # The power is slow, and most steps are cut short by the next sample anyway.
-                growth = 2.0 if excess < 0.01 else max(0.2, 0.9 * excess ** (-1.0 / scheme.order))
-                wanted = step * growth
-                if excess > 1.0:
-                    continue
-                first, last = stages[0], stages[count - 1]
-                for c in range(len(first)):
-                    first[c] = last[c]
+                _slope_into(program, parameters, held, now, point, width, column, scratch, slope)
+            known, excess = 1, 1e-10
+            for i in range(size):
+                error = 0.0
+                for stage in range(count):
+                    error += scheme.error[stage] * stages[stage, i * width]
+                share = abs(step * error) / limits.tolerance[i]
+                excess = max(excess, share if share < 1e10 else 1e10)
+            # The power is slow, and most steps are cut short by the next sample anyway.
+            growth = 2.0 if excess < 0.01 else max(0.2, 0.9 * excess ** (-1.0 / scheme.order))
+            wanted = step * growth
+            if excess > 1.0:
+                continue
+            first, last = stages[0], stages[count - 1]
+            for c in range(len(first)):
+                first[c] = last[c]
             state, point = point, state
             time, remaining = time + step, remaining - step
-            for i in range(size):
-                if not abs(state[i * width]) < limits.radius[i]:
-                    return sample + 1
-    return len(times)
+            if _has_escaped(state, width, limits.radius):
+                return written
+    return written
 
 
 @kernel
 def roll_out_jobs(
-    program: Program,
+    programs: Programs,
     parameters: np.ndarray,
     starts: np.ndarray,
     spans: np.ndarray,
-    times: np.ndarray,
-    inputs: np.ndarray,
+    clock: Clock,
     scheme: Scheme,
     limits: Limits,
     pieces: int,
     spaces: Scratch,
     out: np.ndarray,
 ) -> None:
-    """Runs each start over its rows of `times` and `inputs`, writing from its row of `out`.
+    """Runs each start over its rows of the clock. Rows after a divergence become NaN.
 
-    A span is (first row, samples, first row of out). Rows after a divergence become NaN. A run is
-    one job or, with several `pieces`, one for each column of its sensitivities.
+    A span is (first row of the clock, samples, first row of out, model). Models may share one
+    program, and one row of limits. A run is one job or, with several `pieces`, one for each
+    column of its sensitivities.
     """
     size, own = starts.shape[1], team()
     scratch = Scratch(spaces[0][own], spaces[1][own], spaces[2][own], spaces[3][own])
-    seed_gradients(program.code, size, scratch.gradients)
+    seeded = -1
     for job in own_jobs(len(starts) * pieces):
         run, column = job // pieces, 1 + job % pieces if pieces > 1 else 0
-        if column:
-            first_shape = 1 + size + len(program.entries) - column
-            seed_gradients(program.code, first_shape, scratch.gradients)
-        first, samples, row = spans[run, 0], spans[run, 1], spans[run, 2]
-        rows = out[row : row + samples]
-        reached = roll_out(
-            program,
-            parameters[run if len(parameters) > 1 else 0],
-            starts[run],
-            times[first : first + samples],
-            inputs[first : first + samples],
-            scheme,
-            limits,
-            column,
-            scratch,
-            rows,
+        first, end = spans[run, 0], spans[run, 0] + spans[run, 1]
+        row, model = spans[run, 2], spans[run, 3]
+        k = model % len(programs.code)
+        slots, count = programs.lengths[k, 0], programs.lengths[k, 1]
+        program = Program(
+            programs.code[k][:slots], programs.constants[k][:slots], programs.entries[k][:count]
         )
-        for sample in range(reached, samples if column <= 1 else 0):
+        if column or k != seeded:
+            first_shape = 1 + size + count - column if column else size
+            seed_gradients(program.code, first_shape, scratch.gradients)
+            seeded = k
+        part = Clock(clock.times[first:end], clock.inputs[first:end], clock.places[first : end + 1])
+        rows = out[row : row + clock.places[end] - clock.places[first]]
+        tolerance, radius, budget = limits
+        bounds = Limits(tolerance[model % len(tolerance)], radius[model % len(radius)], budget)
+        written = roll_out(
+            program, parameters[model], starts[run], part, scheme, bounds, column, scratch, rows
+        )
+        for sample in range(written, len(rows) if column <= 1 else 0):
             for c in range(rows.shape[1]):
                 rows[sample, c] = math.nan
 

@@ -20,7 +20,7 @@ def launch(
     Arguments are brought to the device, where what the kernel writes must already be, contiguous.
     """
     if device is None:
-        kernel(*mapped(_for_the_cpu, arguments))
+        kernel(*[_for_the_cpu(value) for value in arguments])
     elif jobs:
         check_cuda_kernels()
         from xai_rebel.core import cuda
@@ -36,8 +36,11 @@ def mapped(convert: Callable[[Any], Any], value: Any) -> Any:
 
 
 def _for_the_cpu(value: Any) -> Any:
+    """Arrays come first, since a search makes thousands of launches with twenty of them each."""
     if isinstance(value, np.ndarray):
-        return np.ascontiguousarray(value)
+        return value if value.flags.c_contiguous else value.copy()
     if isinstance(value, Workspace):
         return np.empty((1, *value.shape))
+    if isinstance(value, tuple):
+        return getattr(value, "_make", tuple)([_for_the_cpu(member) for member in value])
     return sent_to(None, value) if isinstance(value, Tensor) else value

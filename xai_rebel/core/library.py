@@ -17,6 +17,7 @@ from xai_rebel.core.kernels import Program
 
 TIME = sympy.Symbol("t")
 relu = sympy.Function("relu")
+REMEMBERED_PROGRAMS = 256
 
 _FUNCTIONS = {
     sympy.sin: kernels.SIN,
@@ -95,7 +96,7 @@ class Library:
         # (term, shape): whether the term contains the constant
         self.uses_shape = self._needs[:, len(names) : len(names) + len(self.shapes)]
         self.is_timed = self._needs[:, self._slot_of[TIME]]
-        self._latest: tuple[bytes, Program] | None = None
+        self._programs: dict[bytes, Program] = {}
 
     def __deepcopy__(self, memo: dict[int, Any]) -> "Library":
         """Its terms never change, and SymPy's are slow to copy."""
@@ -106,20 +107,26 @@ class Library:
         return np.concatenate([np.zeros(self.weight_count), list(self.shapes.values())])
 
     def weights(self, parameters: np.ndarray) -> np.ndarray:
-        """A view of the weights as `(equation, term)`."""
-        return parameters[: self.weight_count].reshape(len(self.names), len(self.terms))
+        """A view of the weights in `(..., parameter)`, as `(..., equation, term)`."""
+        shape = *parameters.shape[:-1], len(self.names), len(self.terms)
+        return parameters[..., : self.weight_count].reshape(shape)
 
-    def columns(self, support: np.ndarray) -> np.ndarray:
-        """The weights that the `(equation, term)` mask selects, and the shapes in their terms."""
-        used = self.uses_shape[support.any(0)].any(0)
-        return np.flatnonzero(np.concatenate([support.ravel(), used]))
+    def support(self, weights: np.ndarray) -> np.ndarray:
+        """From an `(..., equation, term)` mask, one of those weights and their shapes."""
+        flat = weights.reshape(*weights.shape[:-2], self.weight_count)
+        return np.concatenate([flat, weights.any(-2) @ self.uses_shape], -1)
+
+    def columns(self, weights: np.ndarray) -> np.ndarray:
+        return np.flatnonzero(self.support(weights))
 
     def program(self, columns: np.ndarray) -> Program:
         """Only the instructions that these columns need; it takes `parameters[columns]`."""
-        key, latest = columns.tobytes(), self._latest
-        if latest is None or latest[0] != key:  # a fit asks for the same many times in a row
-            latest = self._latest = key, self._pruned(columns)
-        return latest[1]
+        key = columns.tobytes()
+        if (program := self._programs.get(key)) is None:  # a fit asks for the same many times
+            if len(self._programs) >= REMEMBERED_PROGRAMS:
+                self._programs = {}
+            program = self._programs[key] = self._pruned(columns)
+        return program
 
     def _pruned(self, columns: np.ndarray) -> Program:
         equations, terms = np.divmod(columns[columns < self.weight_count], max(len(self.terms), 1))

@@ -1,8 +1,7 @@
 """Launches the compiled kernels: schemes, scratch space, and threads or a GPU for large batches."""
 
-from collections.abc import Callable, Iterable
-from concurrent.futures import ThreadPoolExecutor
-from typing import Literal, TypeVar
+from collections.abc import Callable, Sequence
+from typing import Literal
 
 import numpy as np
 import torch
@@ -10,16 +9,16 @@ import torch
 from xai_rebel.core import kernels
 from xai_rebel.core.arrays import Array, device_of, empty, sent_to
 from xai_rebel.core.device import device_for, fitting
-from xai_rebel.core.kernels import Limits, Program, Scheme, Scratch
+from xai_rebel.core.kernels import Clock, Limits, Program, Programs, Scheme, Scratch
 from xai_rebel.core.launch import launch
 from xai_rebel.core.system import Kind
 from xai_rebel.core.teams import Workspace
+from xai_rebel.core.threads import in_threads, thread_count
 
-Item = TypeVar("Item")
-Result = TypeVar("Result")
 Derivatives = Literal["none", "start", "all"]
 # Starting threads costs about as much as writing this many numbers of output.
 WORTH_THREADS = 200_000
+LOOSE_TOLERANCE = 1e-4
 
 
 def _scheme(rows: list[list[float]], embedded: list[float], order: int) -> Scheme:
@@ -51,13 +50,13 @@ def scheme_for(kind: Kind, relative_tolerance: float) -> Scheme:
     """A map is one Euler step of its increments; a loose tolerance gets the cheaper pair."""
     if kind == "map":
         return INCREMENT
-    return BOGACKI_SHAMPINE if relative_tolerance >= 1e-4 else DORMAND_PRINCE
+    return BOGACKI_SHAMPINE if relative_tolerance >= LOOSE_TOLERANCE else DORMAND_PRINCE
 
 
 def scratch_for(
-    program: Program, size: int, directions: int, stages: int = 0, width: int = 1
+    program: Program | Programs, size: int, directions: int, stages: int = 0, width: int = 1
 ) -> Scratch:
-    slots = len(program.code)
+    slots = program.code.shape[-2]
     shapes = (slots,), (slots, directions), (size, directions), (stages + 2, size * width)
     return Scratch(*map(Workspace, shapes))
 
@@ -70,24 +69,25 @@ def spans_of(firsts: np.ndarray, samples: np.ndarray | int) -> np.ndarray:
     return spans
 
 
-def in_threads(work: Callable[[Item], Result], items: Iterable[Item]) -> list[Result]:
-    """Maps work that releases the GIL over as many threads as torch may use."""
-    items = list(items)
-    threads = min(torch.get_num_threads(), len(items))
-    if threads <= 1:
-        return [work(item) for item in items]
-    with ThreadPoolExecutor(threads) as pool:
-        return list(pool.map(work, items))
-
-
 def share_among_cores(work: Callable[[slice], None], count: int, numbers: int) -> None:
     """Gives each thread a slice of `count` things, if their `numbers` are worth the threads."""
-    threads = torch.get_num_threads() if numbers > WORTH_THREADS else 1
+    threads = thread_count() if numbers > WORTH_THREADS else 1
     in_threads(work, slices(count, max(-(-count // threads), 1)))
 
 
+def stacked(programs: Sequence[Program]) -> Programs:
+    lengths = np.array([(len(program.code), len(program.entries)) for program in programs])
+    slots, weights = lengths.max(0)
+    code = np.zeros((len(programs), slots, 3), np.int64)
+    constants, entries = np.zeros(code.shape[:2]), np.zeros((len(programs), weights, 2), np.int64)
+    for k, program in enumerate(programs):
+        for padded, own in zip((code, constants, entries), program, strict=True):
+            padded[k, : len(own)] = own
+    return Programs(code, constants, entries, lengths)
+
+
 def roll_out(
-    program: Program,
+    program: Program | Programs,
     parameters: Array,
     starts: Array,
     spans: np.ndarray,
@@ -97,33 +97,40 @@ def roll_out(
     limits: Limits,
     derivatives: Derivatives = "none",
     fetch: bool = True,
+    recorded: np.ndarray | None = None,
 ) -> Array:
     """Runs each start over its span, and returns `(row, state, width)`, NaN after divergence.
 
-    `parameters` is `(parameter,)` or `(run, parameter)`. Column 0 is the state, followed by its
-    derivatives by the start and then by the parameters. The result is on the GPU if `starts` is,
-    or if it was made there and is not to be fetched; otherwise it is an array.
+    `parameters` is `(parameter,)` or `(model, parameter)`, and the runs are divided evenly among
+    the models, in order. Column 0 is the state, followed by its derivatives by the start and then
+    by the parameters. `recorded` masks the `times` that get a row. The result is on the GPU if
+    `starts` is, or if it was made there and is not to be fetched; otherwise it is an array.
     """
+    programs = program if isinstance(program, Programs) else stacked([program])
     parameters = parameters[None] if parameters.ndim == 1 else parameters
-    size, shapes = starts.shape[1], parameters.shape[1] - len(program.entries)
+    size, shapes = starts.shape[1], int((programs.code[..., 0] == kernels.SHAPE).sum(1).max())
     width = {"none": 1, "start": 1 + size, "all": 1 + size + parameters.shape[1]}[derivatives]
-    length = int(spans[-1, 1] + spans[-1, 2])
-    numbers = length * (size * width + len(program.entries))
+    places = np.arange(len(times) + 1) if recorded is None else np.append(0, recorded.cumsum())
+    counts = places[spans[:, 0] + spans[:, 1]] - places[spans[:, 0]]
+    ends = counts.cumsum()
+    models = np.arange(len(starts)) * len(parameters) // len(starts)
+    spans = np.column_stack([spans[:, :2], ends - counts, models])
+    numbers = int(spans[:, 1].sum()) * (size * width + programs.entries.shape[1])
     device = device_of(starts) or device_for(len(starts) * max(width - 1, 1), numbers)
     # A core shares one Jacobian among a run's columns, whereas a GPU has a thread for each.
     pieces = max(width - 1, 1) if device else 1
     directions, carried = (1, 2) if pieces > 1 else ((size + shapes) * (width > 1), width)
-    scratch = scratch_for(program, size, directions, len(scheme.tableau), carried)
+    scratch = scratch_for(programs, size, directions, len(scheme.tableau), carried)
     home = device_of(starts) if fetch else device
-    out = empty(home, length, size * width)
-    times, inputs = sent_to(device, times), sent_to(device, inputs)
+    out = empty(home, int(ends[-1]), size * width)
+    clock = Clock(sent_to(device, times), sent_to(device, inputs), places)
+    limits = Limits(np.atleast_2d(limits.tolerance), np.atleast_2d(limits.radius), limits.budget)
 
     def run(runs: slice) -> None:
-        own = spans[runs] - [0, 0, spans[runs.start, 2]]
-        rows = out[spans[runs.start, 2] :][: own[-1, 1] + own[-1, 2]]
+        first_row = spans[runs.start, 2]
+        own, rows = spans[runs] - [0, 0, first_row, 0], out[first_row : ends[runs][-1]]
         written = rows if device == home else empty(device, *rows.shape)
-        batch = parameters[runs] if len(parameters) > 1 else parameters, starts[runs], own
-        problem = program, *batch, times, inputs, scheme, limits
+        problem = programs, parameters, starts[runs], own, clock, scheme, limits
         launch(
             kernels.roll_out_jobs, device, len(own) * pieces, 1, *problem, pieces, scratch, written
         )
@@ -133,7 +140,7 @@ def roll_out(
     if device is None:
         share_among_cores(run, len(starts), numbers)
     else:
-        copied = 0 if home else int(spans[:, 1].max()) * size * width
+        copied = 0 if home else int(counts.max()) * size * width
         for runs in slices(len(starts), fitting(device, len(starts), copied)):
             run(runs)
     return out.reshape(len(out), size, width)

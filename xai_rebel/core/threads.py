@@ -1,15 +1,38 @@
-"""Settings that libraries keep for the whole process, made safe for calls in several threads."""
+"""Work in threads, and process-wide settings of libraries made safe for calls from several."""
 
 import warnings
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import AbstractContextManager, ExitStack, contextmanager
+from contextvars import ContextVar, copy_context
 from functools import cache, wraps
 from threading import Lock
-from typing import Any
+from typing import Any, TypeVar
 
+import torch
 from threadpoolctl import ThreadpoolController
 
+Item = TypeVar("Item")
+Result = TypeVar("Result")
+_is_worker: ContextVar[bool] = ContextVar("is_worker", default=False)
 Setting = Callable[[], AbstractContextManager[Any]]
+
+
+def thread_count() -> int:
+    """As many as torch may use; one within work that has been shared out already."""
+    return 1 if _is_worker.get() else torch.get_num_threads()
+
+
+def in_threads(work: Callable[[Item], Result], items: Iterable[Item]) -> list[Result]:
+    """Maps work that releases the GIL. It sees the caller's device and NumPy's error state."""
+    items = list(items)
+    threads = min(thread_count(), len(items))
+    if threads <= 1:
+        return [work(item) for item in items]
+    context = copy_context()
+    context.run(_is_worker.set, True)
+    with ThreadPoolExecutor(threads) as pool:
+        return list(pool.map(lambda item: context.copy().run(work, item), items))
 
 
 def process_wide(setting: Setting) -> Setting:

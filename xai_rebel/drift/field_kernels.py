@@ -9,7 +9,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from xai_rebel.core.kernels import Program, Scratch, field_into, kernel
+from xai_rebel.core.compiling import kernel
+from xai_rebel.core.kernels import Program, Scratch, field_into
 
 GRID_AXES = 3
 

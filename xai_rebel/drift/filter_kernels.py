@@ -10,7 +10,7 @@ from typing import NamedTuple
 import numba
 import numpy as np
 
-from xai_rebel.core.kernels import kernel
+from xai_rebel.core.compiling import kernel
 from xai_rebel.drift.field_kernels import Field, grid_jet, grid_pull, program_jet, program_pull
 
 

@@ -1,67 +1,64 @@
 """Coordinates inside the POD subspace in which equations tend to be short, with first guesses."""
 
+from collections.abc import Iterator
 from dataclasses import replace
 
 import numpy as np
 import sympy
 from torch import Tensor
 
+from xai_rebel.core.distances import spread_out
+from xai_rebel.core.library import relu
+from xai_rebel.core.system import System
 from xai_rebel.core.threads import without_warnings
-from xai_rebel.explanation.latent import Group, Latent
-from xai_rebel.identification.least_squares import Model
-
-# A first guess at how strongly a cycle attracts, per step.
-CYCLE_PULL = 0.03
-# A unit can be a coordinate if this much of its direction is in the subspace and not yet taken.
-NEW_DIRECTION = 0.1
+from xai_rebel.explanation.latent import Latent
+from xai_rebel.fitting.population import Candidates
+from xai_rebel.fitting.starts.guesses import Guesses
 
 
-def _pairs(groups: list[Group], rank: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """Weighted rows of (kept coefficients, inputs, 1) and of the coefficients one step later."""
-    now, later, weights = [], [], []
-    for group in groups:
-        kept = group.projected[..., :rank]
-        inputs = group.inputs.reshape(*kept.shape[:2], group.inputs.shape[1])
-        now.append(
-            np.concatenate([kept, inputs, np.ones_like(kept[..., :1])], -1)[:, :-1].reshape(
-                -1, rank + inputs.shape[2] + 1
-            )
-        )
+def _pairs(objective: Latent) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """Rows of (kept coefficients, inputs, 1), of the coefficients one step later, and weights."""
+    now, later, weights, rank = [], [], [], objective.subspace.rank
+    for group, share in zip(objective.groups, objective.shares, strict=True):
+        kept = group.coefficients[..., :rank]
+        regressors = np.concatenate([kept, group.inputs, np.ones_like(kept[..., :1])], -1)
+        now.append(regressors[:, :-1].reshape(-1, regressors.shape[2]))
         later.append(kept[:, 1:].reshape(-1, rank))
-        weights.append(np.full(len(later[-1]), group.weights[0] ** 0.5))
+        weights.append(np.full(len(later[-1]), (share / len(later[-1]) / group.variance) ** 0.5))
     return np.vstack(now), np.vstack(later), np.concatenate(weights)[:, None]
 
 
-def linear_model(problem: Latent, blank: np.ndarray, dt: float) -> Model:
+def linear_model(objective: Latent) -> Candidates:
     """The best one-step linear model, about its fixed point and in real modal coordinates.
 
     There it falls into blocks: one term per decaying mode, and four per rotating pair.
     """
-    rank, library = problem.subspace.rank, problem.library
-    now, later, weights = _pairs(problem.groups, rank)
+    rank, library, dt = objective.subspace.rank, objective.library, objective.dt
+    now, later, weights = _pairs(objective)
     fitted = np.linalg.lstsq(now * weights, later * weights, rcond=1e-10)[0]
     step, drive, offset = fitted[:rank], fitted[rank:-1], fitted[-1]
-    frame = problem.subspace.plain_frame()
-    if problem.free_frame:
+    frame = objective.subspace.plain_frame()
+    if objective.has_free_frame:
         frame[:rank] = _modal_readout(step, now[:, :rank])
         # Ridge keeps the origin near the data when a mode barely decays.
         leak = np.eye(rank) - step
         frame[rank] = offset @ leak.T @ np.linalg.inv(leak @ leak.T + 1e-5 * np.eye(rank))
     inverse = np.linalg.pinv(frame[:rank])
     change = frame[:rank] @ step @ inverse - np.eye(rank)
-    if problem.kind == "flow":  # the bilinear transform, which keeps blocks and stability
-        change = 2 / dt * change @ np.linalg.pinv(2 * np.eye(rank) + change)
-    forcing = (
-        np.vstack([drive, offset - frame[rank] + frame[rank] @ step])
-        @ inverse
-        / (dt if problem.kind == "flow" else 1)
-    )
-    forcing[-1] *= bool(len(drive)) or not problem.free_frame
+    forcing = np.vstack([drive, offset - frame[rank] + frame[rank] @ step]) @ inverse
+    if objective.kind == "flow":  # the bilinear transform, which keeps blocks and stability
+        change, forcing = 2 / dt * change @ np.linalg.pinv(2 * np.eye(rank) + change), forcing / dt
+    forcing[-1] *= bool(len(drive)) or not objective.has_free_frame
     table = np.vstack([change * (np.abs(change) > 1e-8 * np.abs(change).max()), forcing])
     terms = [*map(sympy.Symbol, library.names + library.input_names), sympy.S.One]
     return _with_terms(
-        problem, Model(blank, np.empty(0), frame.ravel(), 0.1), dict(zip(terms, table, strict=True))
+        objective, standing_still(objective, frame), dict(zip(terms, table, strict=True))
     )
+
+
+def standing_still(objective: Latent, frame: np.ndarray) -> Candidates:
+    blank = objective.library.blank()
+    return Candidates(blank, np.zeros(len(blank), bool), frame.ravel(), np.array(1.0))
 
 
 def _modal_readout(step: np.ndarray, states: np.ndarray) -> np.ndarray:
@@ -79,16 +76,18 @@ def _modal_readout(step: np.ndarray, states: np.ndarray) -> np.ndarray:
 
 
 def with_limit_cycles(
-    problem: Latent, linear: Model, late: np.ndarray, dt: float, most: int, saturating: bool
-) -> Model | None:
+    objective: Latent, linear: Candidates, late: np.ndarray, most: int, saturating: bool
+) -> Candidates | None:
     """Gives the `most` liveliest rotating pairs a limit cycle of the right size.
 
     Either by cubic damping, as in a Hopf normal form, or by a gain that saturates. The second
-    cannot blow up, and like a relu network it is linear far out.
+    cannot blow up, and like a relu network it is linear far out. `late` holds POD coefficients of
+    the network's attractor.
     """
-    rank, library = problem.subspace.rank, problem.library
+    rank, library = objective.subspace.rank, objective.library
     x = list(map(sympy.Symbol, library.names))
-    frame, per_step = linear.nuisance.reshape(-1, rank), 1 / dt if problem.kind == "flow" else 1.0
+    frame, settings = objective.subspace.frames(linear.nuisance), objective.settings.network
+    per_step = 1 / objective.dt if objective.kind == "flow" else 1.0
     gains = {
         symbol: term
         for term in library.terms
@@ -100,18 +99,21 @@ def with_limit_cycles(
     ):
         return None
     rates = library.weights(linear.parameters)[:, [library.terms.index(s) for s in x]]
-    power = problem.subspace.encode(frame, problem.subspace.project(late)).var(0)
+    power = objective.subspace.encode(frame, late).var(0)
     energy = power * (frame[:rank] ** 2).sum(1)
     firsts = [i for i in range(rank - 1) if rates[i, i + 1] * rates[i + 1, i] < 0]
     firsts.sort(key=lambda i: -energy[i : i + 2].sum())
-    if len(firsts) < most or energy[firsts[most - 1] :][:2].sum() < 0.03 * energy.sum():
+    if (
+        len(firsts) < most
+        or energy[firsts[most - 1] :][:2].sum() < settings.cycle_share * energy.sum()
+    ):
         return None
     added: dict[sympy.Expr, np.ndarray] = {}
     for i in firsts[:most]:
         block = rates[i : i + 2, i : i + 2]
         growth = (
             np.trace(block) / 2
-            if problem.kind == "flow"
+            if objective.kind == "flow"
             else np.linalg.det(np.eye(2) + block) ** 0.5 - 1
         )
         for a in (i, i + 1):
@@ -121,51 +123,93 @@ def with_limit_cycles(
             # Weighted so that the term's gain falls by the pull from rest to the cycle, where
             # the linear part then cancels it.
             on_cycle, at_rest = bent @ wave / (wave @ wave), bent[1] / wave[1]
-            weight = CYCLE_PULL * per_step / (at_rest - on_cycle)
+            weight = settings.cycle_pull * per_step / (at_rest - on_cycle)
             added[x[a]] = -unit * (weight * on_cycle + growth)
             added[term if saturating else -term] = unit * (weight if saturating else -weight)
-    return _with_terms(problem, linear, added)
+    return _with_terms(objective, linear, added)
 
 
-def with_leak(problem: Latent, model: Model, leak: float, dt: float) -> Model:
-    """Every coordinate loses this further share of itself in each step."""
-    rates = -leak / (dt if problem.kind == "flow" else 1) * np.eye(problem.subspace.rank)
-    own = map(sympy.Symbol, problem.library.names)
-    return _with_terms(problem, model, dict(zip(own, rates, strict=True))) if leak else model
-
-
-def _with_terms(problem: Latent, model: Model, added: dict[sympy.Expr, np.ndarray]) -> Model:
+def _with_terms(
+    objective: Latent, model: Candidates, added: dict[sympy.Expr, np.ndarray]
+) -> Candidates:
     """Adds each term's weights, one per equation, if the library has the term."""
-    library, parameters = problem.library, model.parameters.copy()
+    library, parameters = objective.library, model.parameters.copy()
     for term, weights in added.items():
         if term in library.terms:
             library.weights(parameters)[:, library.terms.index(term)] += weights
-    return replace(model, parameters=parameters, support=library.weights(parameters) != 0)
+    support = library.support(library.weights(parameters) != 0)
+    return replace(model, parameters=parameters, support=support)
 
 
-def independent_frame(problem: Latent, seed: int) -> np.ndarray:
+def regressions(objective: Latent, linear: Candidates, network: System, seed: int) -> Candidates:
+    """Nonlinear starts from regressions of single steps, in several frames."""
+    found = _regressions(objective, linear, network, seed)
+    starts = [replace(model, nuisance=frame.ravel()) for frame, model in found]
+    return Candidates.joined([linear[None][:0], *starts])
+
+
+def _regressions(
+    objective: Latent, linear: Candidates, network: System, seed: int
+) -> Iterator[tuple[np.ndarray, Candidates]]:
+    library, rank, settings = objective.library, objective.subspace.rank, objective.settings.network
+    if objective.has_free_frame and (form := network.relu_form()):
+        frame, kinks = kink_frame(objective, form)
+        guesses, kinked = (
+            objective.guesses(frame),
+            [relu(sympy.Symbol(x)) for x in library.names[:kinks]],
+        )
+        yield frame, guesses.model(guesses.simple_terms(1) | np.isin(library.terms, kinked))
+    frames = [objective.subspace.frames(linear.nuisance)]
+    if rank > settings.most_polynomial_modes and objective.has_free_frame:
+        if library.input_names:
+            yield frames[0], _with_nonlinear_inputs(objective.guesses(frames[0]), linear)
+        return
+    if objective.has_free_frame and rank > 1:
+        frames.append(independent_frame(objective, seed))
+    for frame in frames:
+        guesses = objective.guesses(frame)
+        models = [guesses.sparse(guesses.subsets(guesses.tiers()[-1]))[-2:]]
+        if frame is frames[0]:  # the span of all monomials is the same in every frame
+            models += [guesses.model(guesses.simple_terms(degree)) for degree in (2, 3)]
+        for model in Candidates.joined(models).distinct():
+            if 0 < library.weights(model.support).sum() <= settings.most_weights:
+                yield frame, model
+
+
+def _with_nonlinear_inputs(guesses: Guesses, linear: Candidates) -> Candidates:
+    """The linear model with those terms of the inputs alone that pay. These cannot blow up."""
+    library, offer = guesses.library, guesses.offer
+    on_inputs = [all(s.name not in library.names for s in t.free_symbols) for t in library.terms]
+    found = guesses.sparse(guesses.subsets(offer.simple & (on_inputs | (offer.complexity <= 1))))
+    added = library.weights(found.support[-1]) & on_inputs
+    return guesses.model(library.weights(linear.support) | added)
+
+
+def independent_frame(objective: Latent, seed: int) -> np.ndarray:
     """Independent components, which separate memories and the drives of different inputs."""
     from sklearn.decomposition import FastICA
 
-    rank = problem.subspace.rank
+    rank = objective.subspace.rank
     with without_warnings():  # an unconverged rotation is still a valid frame
-        components = FastICA(rank, random_state=seed % 2**32, max_iter=60).fit(
-            _pairs(problem.groups, rank)[1]
-        )
-    return problem.subspace.plain_frame(components.mixing_.T)
+        components = FastICA(rank, random_state=seed % 2**32, max_iter=60).fit(_pairs(objective)[1])
+    return objective.subspace.plain_frame(components.mixing_.T)
 
 
-def kink_frame(problem: Latent, form: dict[str, Tensor]) -> tuple[np.ndarray, int]:
+def kink_frame(objective: Latent, form: dict[str, Tensor]) -> tuple[np.ndarray, int]:
     """Coordinates that are the arguments of the network's most telling relu units.
 
     There the network's own nonlinearity is just relu(x). Returns the frame, and how many leading
     coordinates are such arguments; POD directions complete them.
     """
-    rank, modes = problem.subspace.rank, problem.subspace.modes
-    slopes = (modes.decoder @ form["V"].cpu().T).numpy()
+    subspace, settings = objective.subspace, objective.settings.network
+    rank, modes = subspace.rank, subspace.modes.basis
+    slopes = (modes.decoder[: subspace.width] @ form["V"].cpu().T).numpy()
     offsets = (form["V"].cpu() @ modes.mean + form["b"].cpu()).numpy()
-    effects = (modes.decoder[:rank] @ form["W"].cpu()).numpy()
-    states = np.vstack([g.projected[:, g.sampled].reshape(-1, len(slopes)) for g in problem.groups])
+    effects = (modes.encoder[:, :rank].T @ form["W"].cpu()).numpy()
+    states = np.vstack(
+        [g.coefficients[..., : len(slopes)].reshape(-1, len(slopes)) for g in objective.groups]
+    )
+    states = states[spread_out(len(states), objective.settings.data.regression_rows)]
     basis = np.linalg.qr(np.column_stack([states[:, :rank], np.ones(len(states))]))[0]
     bends = np.maximum(states @ slopes + offsets, 0)
     bends -= basis @ (basis.T @ bends)
@@ -173,11 +217,11 @@ def kink_frame(problem: Latent, form: dict[str, Tensor]) -> tuple[np.ndarray, in
     chosen: list[int] = []
     directions, floor = (
         slopes[:rank] / np.linalg.norm(slopes, axis=0).clip(1e-300),
-        3e-3 * (left**2).sum(),
+        settings.kink_share * (left**2).sum(),
     )
     while len(chosen) < rank:
         gains = ((bends.T @ left) ** 2).sum(1) / ((bends**2).sum(0) + 1e-9 * len(states))
-        gains *= np.linalg.norm(directions, axis=0) > NEW_DIRECTION
+        gains *= np.linalg.norm(directions, axis=0) > settings.new_direction
         if gains[unit := int(np.argmax(gains))] <= floor:
             break
         chosen.append(unit)

@@ -12,18 +12,21 @@ from xai_rebel.core.equations import Equations
 from xai_rebel.core.errors import InputError
 from xai_rebel.core.pod import Basis
 from xai_rebel.core.progress import report_progress, watch_progress
-from xai_rebel.core.system import Kind
+from xai_rebel.core.system import Kind, System
 from xai_rebel.core.terms import Terms
-from xai_rebel.core.threads import single_threaded_blas
-from xai_rebel.explanation import selection
+from xai_rebel.core.threads import in_threads, single_threaded_blas
+from xai_rebel.core.trajectories import as_trials
 from xai_rebel.explanation.fidelity import Test
-from xai_rebel.explanation.latent import Subspace
-from xai_rebel.explanation.modes import MOST_MODES, leading_modes
+from xai_rebel.explanation.modes import MOST_MODES, Modes, Subspace
 from xai_rebel.explanation.probing import FEWEST_STEPS, Experiment, affordable, usual_input
 from xai_rebel.explanation.result import Explanation, Reduced, visited_by
-from xai_rebel.explanation.search import Options
+from xai_rebel.explanation.search import Options, search_fronts
+from xai_rebel.explanation.selection import choose
+from xai_rebel.explanation.target import Target, TargetName
+from xai_rebel.fitting.settings import Settings, departures
 from xai_rebel.identification.identify import identify
 from xai_rebel.networks.adapt import adapt, named_after
+from xai_rebel.networks.network import Network
 
 MOST_INPUTS, MOST_UNITS, MOST_STEPS = 16, 4096, 10_000
 
@@ -32,6 +35,8 @@ def explain(
     model: Any,
     inputs: Any = None,
     *,
+    target: TargetName = "state",
+    starts: Any = None,
     kind: Kind = "map",
     modes: int | None = None,
     coordinates: Literal["fitted", "pod"] = "fitted",
@@ -40,6 +45,7 @@ def explain(
     steps: int = 400,
     refine: bool = True,
     stability: bool = True,
+    settings: Settings | None = None,
     seed: int = 0,
     device: str | None = None,
     **network_options: Any,
@@ -47,15 +53,21 @@ def explain(
     """Finds a few equations that behave like the network, and measures how far they do.
 
     `model`, `inputs` and further options (`layer`, `closed_loop`, `start`, a PLRNN's variant) are
-    as for `record`. `steps` is the length of the runs to reproduce. `modes` fixes the number of
-    coordinates; `coordinates="pod"` leaves them as plain POD coefficients, as does `refine=False`,
-    which runs REBEL as published. `stability=False` skips the two stability reports.
+    as for `record`. `target` says whether to reproduce the network's state or its output, and
+    `starts`, `(start, unit)`, from where. `steps` is the length of the runs to reproduce. `modes`
+    fixes the number of coordinates; `coordinates="pod"` leaves them as plain POD coefficients, as
+    does `refine=False`, which runs REBEL as published. `stability=False` skips the two stability
+    reports. `settings` changes the numbers that tune the search.
     """
-    _check(kind, coordinates, modes, steps)
+    _check(kind, coordinates, target, modes, steps)
+    settings = settings or Settings()
     report_progress("Running the network", 0.0)
     with use_device(device):
         network, recorded = adapt(model, inputs, **network_options)
     network = named_after(inputs, network)
+    if isinstance(network, Network):
+        network.check_output()
+    given = None if starts is None else _checked_starts(starts, network)
     is_driven = recorded is not None and bool(network.input_names)
     if len(network.names) > MOST_UNITS or (is_driven and len(network.input_names) > MOST_INPUTS):
         raise InputError(
@@ -69,36 +81,42 @@ def explain(
             visited = visited_by(recorded)
             report = analyse(network, held, seed, visited=visited) if stability else None
         fate = report.run if report else long_run(network, held, seed=seed)
-        experiment = Experiment(network, recorded, fate, steps, np.random.default_rng(seed))
-        options = Options(kind, terms, coordinates == "fitted", seed)
+        rng = np.random.default_rng(seed)
+        experiment = Experiment(network, recorded, fate, steps, rng, given, settings)
+        groups = experiment.training()
+        aim = Target.of(target, experiment, groups[1])
+        options = Options(kind, terms, modes, coordinates == "fitted", seed)
         if refine:
-            contenders, chosen = selection.choose(
-                experiment, selection.search_fronts(experiment, modes, options), held
-            )
-            pairs = [(contender.system, contender.basis) for contender in contenders]
+            pairs, chosen = choose(experiment, aim, search_fronts(experiment, groups, aim, options))
         else:
-            pairs, chosen = _as_published(experiment, modes, options)
+            pairs, chosen = _as_published(experiment, aim, options)
         report_progress("Testing on new runs", 0.85)
-        test = Test(experiment)
-        front = tuple(
-            Reduced(*pair, fidelity, long_run(pair[0], held, seed=seed))
-            for pair, fidelity in zip(pairs, test.measure(pairs), strict=True)
-        )
-    settings = {
+        test = Test(experiment, aim)
+
+        def measured(pair: tuple[Equations, Basis]) -> Reduced:
+            return Reduced(*pair, test.measure(*pair), long_run(pair[0], held, seed=seed))
+
+        front = tuple(in_threads(measured, pairs))
+    chosen_options = {
+        "target": target,
+        "starts": None if given is None else len(given),
         "modes": modes,
         "coordinates": coordinates if refine else "pod",
         "terms": terms and repr(terms),
         "max_terms": max_terms,
         "steps": steps,
         "refine": refine,
+        "search": departures(settings),
     }
     runs = experiment.trajectories(test.long)
-    result = Explanation(front, chosen, settings, seed, network, fate, report, held, runs)
+    result = Explanation(front, chosen, chosen_options, seed, network, fate, report, held, runs)
     with use_device(device), single_threaded_blas(), watch_progress(lambda *_: None):
         return result.capped(max_terms).cross_checked(visited)
 
 
-def _check(kind: str, coordinates: str, modes: int | None, steps: int) -> None:
+def _check(kind: str, coordinates: str, target: str, modes: int | None, steps: int) -> None:
+    if target not in ("state", "output"):
+        raise InputError(f"target is {target!r}: choose 'state' or 'output'.")
     if kind not in ("map", "flow"):
         raise InputError(f"kind is {kind!r}: choose 'map' or 'flow'.")
     if coordinates not in ("fitted", "pod"):
@@ -111,13 +129,26 @@ def _check(kind: str, coordinates: str, modes: int | None, steps: int) -> None:
         )
 
 
+def _checked_starts(starts: Any, network: System) -> np.ndarray:
+    values = np.atleast_2d(as_trials([starts], "the starts")[0][0].cpu().numpy())
+    size = len(network.names)
+    values = values.T if np.ndim(starts) == 1 else values
+    if values.shape[1] != size or not np.isfinite(values).all():
+        raise InputError(
+            f"The starts have shape {values.shape} or are not all finite: pass (start, {size}), "
+            "with one value for each of the network's state variables."
+        )
+    return values
+
+
 def _as_published(
-    experiment: Experiment, modes: int | None, options: Options
+    experiment: Experiment, target: Target, options: Options
 ) -> tuple[list[tuple[Equations, Basis]], int]:
     """The paper's pipeline: POD of the long runs, then the threshold search on its coefficients."""
     runs = experiment.long("training")
-    leading, ranks = leading_modes([runs], modes)
-    subspace = Subspace(leading, ranks[0])
+    modes = Modes.of([runs], target.metric, options.modes or 1, MOST_MODES)
+    rank = options.modes or modes.usual_ranks(experiment.settings.network)[0]
+    subspace = Subspace(modes, rank, rank)
     basis, data = subspace.basis(subspace.plain_frame()), experiment.trajectories(runs)
     fit = identify(
         list(map(basis.encode, data.states)),
@@ -127,6 +158,7 @@ def _as_published(
         kind=options.kind,
         terms=options.terms,
         refine=False,
+        settings=experiment.settings,
         seed=options.seed,
     )
     return [(solution.system, basis) for solution in fit.front], fit.chosen

@@ -1,45 +1,75 @@
-"""The long-run behaviour that equations must share with their network to count at all."""
+"""The long runs that show what becomes of equations, and the attractor to hold them to."""
+
+from dataclasses import dataclass
 
 import numpy as np
 
-from xai_rebel.explanation.latent import Course, Latent, Subspace
-from xai_rebel.explanation.probing import FORGETTING_STEPS, Experiment, Runs, late_size
-from xai_rebel.identification.least_squares import Model
+from xai_rebel.core.distances import spread_out
+from xai_rebel.explanation.courses import Course
+from xai_rebel.explanation.modes import Modes
+from xai_rebel.explanation.probing import Experiment, Runs, late_size
+from xai_rebel.fitting.attractors import Attractor
 
-LONG_RUN, CHALLENGE_STEPS = 20_000, 40
-SIZE_RANGE = 0.6, 1.6
 
-
+@dataclass(frozen=True, eq=False)
 class Fate:
-    """A short fit cannot tell a limit cycle from slow growth, or a memory from slow drift."""
+    """A short fit cannot tell a limit cycle from slow growth, or a memory from slow drift.
 
-    def __init__(self, experiment: Experiment, challenges: Runs, subspace: Subspace) -> None:
-        self._experiment, dt = experiment, experiment.network.dt
-        starts, inputs = subspace.project(challenges.states[:, 0]), challenges.inputs
-        self._challenges = Course(starts, inputs[:, :CHALLENGE_STEPS], dt)
-        drive = np.resize(inputs, (1, LONG_RUN, inputs.shape[2]))
-        self._far_future = Course(subspace.project(experiment.start[None]), drive, dt)
-        self._twins = None
-        if resting := experiment.resting:
-            held = resting.inputs[:, :FORGETTING_STEPS]
-            self._twins = Course(subspace.project(resting.states[:, 0]), held, dt)
+    Equations must stay finite on the `bounded` courses. The states that `lasting` records are their
+    attractor; where the network comes to rest, only their spread counts. `settling` is short enough
+    to be part of the loss, and `sizes` are the amplitudes that its runs should end with.
+    """
 
-    def is_shared(self, problem: Latent, model: Model) -> bool:
-        """Bounded from fresh starts and far past the fit; moving or forgetting as the network."""
-        experiment, rank = self._experiment, problem.subspace.rank
-        if experiment.fate.verdict == "divergent" and not experiment.is_driven:
-            return True
-        frame = model.nuisance.reshape(-1, rank)
-        arguments = model.parameters, problem.library.columns(model.support), frame
-        if not np.isfinite(problem.run(self._challenges, *arguments, "none")[:, -1]).all():
-            return False
-        run = problem.run(self._far_future, *arguments, "none")[:, -LONG_RUN // 4 :, :, 0]
-        size = float(late_size(run @ frame[:rank])[0])
-        if self._twins is not None:
-            left = problem.run(self._twins, *arguments, "start")[:, -1, :, 1:]
-            return np.isfinite(size) and bool(np.median(np.abs(left).max((1, 2))) < 0.2)
+    bounded: tuple[Course, ...] = ()
+    lasting: Course | None = None
+    attractor: Attractor | None = None
+    is_at_rest: bool = False
+    settling: Course | None = None
+    sizes: np.ndarray | None = None
+
+    @classmethod
+    def of(cls, experiment: Experiment, modes: Modes, reserve: Runs, variance: float) -> "Fate":
         if experiment.is_driven:
-            return bool(np.isfinite(size))
-        if not len(experiment.late):
-            return size < max(1e-3 * problem.spread, 10 * experiment.fate.amplitude)
-        return SIZE_RANGE[0] < size / late_size(experiment.late[None])[0] < SIZE_RANGE[1]
+            return cls._driven(experiment, modes, reserve, variance)
+        if experiment.fate.verdict == "divergent":
+            return cls()
+        settings, rebel, dt = experiment.settings.network, experiment.settings.rebel, experiment.dt
+        far, late = settings.far_steps, modes.encode(experiment.late)
+        lasting = Course.of(
+            modes.encode(experiment.own_start[None]),
+            np.empty((1, far, 0)),
+            _last_part(far, far // 4, rebel.cloud_points),
+            dt,
+        )
+        is_at_rest, coefficients = not len(late), modes.encode(experiment.settling.states)
+        count, steps, _ = coefficients.shape
+        wanted = _last_part(steps, steps // 3, rebel.cloud_points)
+        settling = Course.of(coefficients[:, 0], np.empty((count, steps, 0)), wanted, dt)
+        attractor = Attractor(np.zeros((2, late.shape[1])) if is_at_rest else late, variance, rebel)
+        bounded = (_from_fresh_starts(experiment, modes, reserve),)
+        return cls(bounded, lasting, attractor, is_at_rest, settling, late_size(coefficients))
+
+    @classmethod
+    def _driven(
+        cls, experiment: Experiment, modes: Modes, reserve: Runs, variance: float
+    ) -> "Fate":
+        """Under the usual input, the equations must forget what the network forgets."""
+        far, dt = experiment.settings.network.far_steps, experiment.dt
+        drive = np.resize(reserve.inputs, (1, far, reserve.inputs.shape[2]))
+        far_future = Course.of(modes.encode(experiment.start[None]), drive, np.array([-1]), dt)
+        bounded = _from_fresh_starts(experiment, modes, reserve), far_future
+        if (resting := experiment.resting) is None:
+            return cls(bounded)
+        starts, ends = (modes.encode(resting.states[:, step]) for step in (0, -1))
+        held = np.repeat(resting.inputs[:, :1], far // len(starts), 1)
+        attractor = Attractor(ends - ends.mean(0), variance, experiment.settings.rebel)
+        return cls(bounded, Course.of(starts, held, np.array([-1]), dt), attractor, True)
+
+
+def _from_fresh_starts(experiment: Experiment, modes: Modes, reserve: Runs) -> Course:
+    inputs = reserve.inputs[:, : experiment.settings.network.reserve_steps]
+    return Course.of(modes.encode(reserve.states[:, 0]), inputs, np.array([-1]), experiment.dt)
+
+
+def _last_part(steps: int, length: int, count: int) -> np.ndarray:
+    return steps - length + spread_out(length, count)

@@ -1,32 +1,34 @@
 """How faithful equations are to their network, on runs that they were not fitted to."""
 
-from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
 import torch
 from scipy.signal import welch
-from torch import Tensor
 
-from xai_rebel.core.distances import sinkhorn, unexplained
+from xai_rebel.core.distances import unexplained, wasserstein
 from xai_rebel.core.equations import Equations
 from xai_rebel.core.pod import Basis
-from xai_rebel.core.system import System
-from xai_rebel.explanation.probing import NUDGE, SETTLING_STEPS, Experiment, Runs
+from xai_rebel.explanation.probing import Experiment, Runs
+from xai_rebel.explanation.target import Target, TargetName, observed
 
 TEST_RUNS, RUNS_PER_NUDGE = 48, 12
 HORIZONS = 1, 3, 10, 30
-NUDGES = NUDGE, 0.5, 1.0, 2.0
+NUDGES = 0.2, 0.5, 1.0, 2.0
+CLOUD_POINTS = 256
 
 
 @dataclass(frozen=True)
 class Fidelity:
-    """Errors are 1 − R² over all of the network's units; `error` is on fresh restarts.
+    """Errors are 1 − R² of the `target`; `error` is on fresh restarts.
+
+    For the state that is over all of the network's units, and for the output over its channels,
+    each on its own scale. `output_error` always pools the channels as they are.
 
     `error` splits into what is `lost_to_reduction` and `lost_to_equations`. A run on which the
     equations diverge is counted in `diverged_share`, and as explaining nothing. `long_run_error`
     is on held-out inputs if the network is driven; otherwise it is on the network's own run,
-    which the fit did see. `attractor_distance` is the Sinkhorn distance (W₂², as a share of the
+    which the fit did see. `attractor_distance` is the Wasserstein distance (W₂², as a share of the
     variance) and `spectrum_overlap` runs from 0 to 1. `region` is the box of coordinates that the
     test runs cover, and `error_by_nudge` the error from starts moved by up to so many standard
     deviations.
@@ -45,6 +47,7 @@ class Fidelity:
     attractor_distance: float
     spectrum_overlap: float
     region: dict[str, tuple[float, float]]
+    target: TargetName = "state"
 
 
 def predict(system: Equations, basis: Basis, runs: Runs) -> np.ndarray:
@@ -53,13 +56,6 @@ def predict(system: Equations, basis: Basis, runs: Runs) -> np.ndarray:
     return basis.decode(
         system.run(starts, runs.states.shape[1], torch.from_numpy(runs.inputs))
     ).numpy()
-
-
-def observed(network: System, states: Tensor) -> Tensor:
-    """The network's output channels for `(run, time, unit)` states; it may have none."""
-    observe = getattr(network, "observe", lambda z: z[..., :0])
-    with torch.no_grad():
-        return observe(states.to(network.start)).cpu()
 
 
 def errors_per_run(runs: Runs, predicted: np.ndarray) -> np.ndarray:
@@ -72,38 +68,44 @@ def errors_per_run(runs: Runs, predicted: np.ndarray) -> np.ndarray:
 class Test:
     """Fresh runs of the network, against which any number of models can be measured."""
 
-    def __init__(self, experiment: Experiment) -> None:
+    def __init__(self, experiment: Experiment, target: Target | None = None) -> None:
         self.experiment, self.long = experiment, experiment.long("test")
-        self.restarts = experiment.restarts("test", TEST_RUNS)
+        self.target = target or Target(experiment.network)
+        self.restarts = experiment.restarts("test", TEST_RUNS, NUDGES[0])
         self.nudged = {
             nudge: experiment.restarts("test", RUNS_PER_NUDGE, nudge) for nudge in NUDGES
         }
         self._outputs = self._observe(self.restarts.states)
         lasts = not experiment.is_driven and experiment.fate.verdict != "divergent"
+        settled = experiment.settings.network.settling_steps
         self._lasting = (
-            experiment.run(experiment.start[None], 3 * SETTLING_STEPS) if lasts else self.long
+            experiment.run(experiment.own_start[None], 3 * settled) if lasts else self.long
         )
-        self._late = slice(SETTLING_STEPS if lasts else 0, None)
+        self._late = slice(settled if lasts else 0, None)
+        self._truths = {
+            id(runs): self.target.seen(runs)
+            for runs in (self.long, self.restarts, self._lasting, *self.nudged.values())
+        }
 
-    def measure(self, models: Sequence[tuple[Equations, Basis]]) -> list[Fidelity]:
-        """Together, since their Sinkhorn distances make one batch."""
-        truth = self._late_cloud(self._lasting.states)
-        clouds = (self._late_cloud(predict(*model, self._lasting)) for model in models)
-        distances = sinkhorn(truth, clouds) / max(self.long.variance, truth.var(0).sum())
-        return [self._of(*model, float(gap)) for model, gap in zip(models, distances, strict=True)]
+    def measure(self, system: Equations, basis: Basis) -> Fidelity:
+        def both(runs: Runs) -> tuple[Runs, np.ndarray]:
+            return self._truths[id(runs)], self.target.view(predict(system, basis, runs))
 
-    def _late_cloud(self, states: np.ndarray) -> np.ndarray:
-        return states[:, self._late].reshape(-1, states.shape[2])
-
-    def _of(self, system: Equations, basis: Basis, attractor_distance: float) -> Fidelity:
-        runs, predicted = self.restarts, predict(system, basis, self.restarts)
-        states, steps = torch.from_numpy(runs.states), runs.states.shape[1]
-        error = float(errors_per_run(runs, predicted).mean())
-        kept = basis.mean + (states - basis.mean) @ basis.decoder.pinverse() @ basis.decoder
-        reduction = float(errors_per_run(runs, kept.numpy()).mean())
-        coordinates = basis.encode(states).flatten(0, 1)
-        long = predict(system, basis, self.long)
-        heard = self._lasting if len(self.experiment.late) else self.long
+        states, predicted = (
+            torch.from_numpy(self.restarts.states),
+            predict(system, basis, self.restarts),
+        )
+        truth, ours, steps = (
+            self._truths[id(self.restarts)],
+            self.target.view(predicted),
+            states.shape[1],
+        )
+        error = float(errors_per_run(truth, ours).mean())
+        coordinates = basis.encode(states)
+        reduction = float(errors_per_run(truth, self.target.view(self._kept(basis, states))).mean())
+        long = both(self.long)
+        lasting = long if self._lasting is self.long else both(self._lasting)
+        heard, played = lasting if len(self.experiment.late) else long
         return Fidelity(
             error=error,
             steps=steps,
@@ -111,30 +113,41 @@ class Test:
             lost_to_equations=max(error - reduction, 0.0),
             diverged_share=float(np.isnan(predicted[:, -1, 0]).mean()),
             error_by_horizon={
-                h: float(errors_per_run(runs[:, 1 : h + 1], predicted[:, 1 : h + 1]).mean())
+                h: float(errors_per_run(truth[:, 1 : h + 1], ours[:, 1 : h + 1]).mean())
                 for h in (*HORIZONS, steps - 1)
                 if h < steps
             },
             error_by_nudge={
-                nudge: float(errors_per_run(far, predict(system, basis, far)).mean())
-                if len(far.states)
-                else np.nan
+                nudge: float(errors_per_run(*both(far)).mean()) if len(far.states) else np.nan
                 for nudge, far in self.nudged.items()
             },
-            long_run_error=float(errors_per_run(self.long, long).mean()),
+            long_run_error=float(errors_per_run(*long).mean()),
             long_run_steps=self.long.states.shape[1],
             output_error=unexplained(self._outputs, self._observe(predicted))
             if self._outputs.size
             else None,
-            attractor_distance=attractor_distance,
-            spectrum_overlap=_overlap(
-                heard.states, long if heard is self.long else predict(system, basis, heard)
-            ),
+            attractor_distance=self._attractor_distance(*lasting),
+            spectrum_overlap=_overlap(heard.states, played),
             region={
                 name: (float(x.min()), float(x.max()))
-                for name, x in zip(system.names, coordinates.T, strict=True)
+                for name, x in zip(system.names, coordinates.flatten(0, 1).T, strict=True)
             },
+            target=self.target.name,
         )
+
+    def _kept(self, basis: Basis, states: torch.Tensor) -> np.ndarray:
+        """The nearest states, in the target's metric, that the coordinates can express."""
+        decoder, metric = basis.decoder, self.target.metric
+        if metric is None:
+            return basis.decode((states - basis.mean) @ decoder.pinverse()).numpy()
+        root = torch.from_numpy(metric)
+        return basis.decode((states - basis.mean) @ root @ (decoder @ root).pinverse()).numpy()
+
+    def _attractor_distance(self, truth: Runs, predicted: np.ndarray) -> float:
+        """By exact assignment, which at this size is faster than a converged Sinkhorn estimate."""
+        theirs, ours = (x[:, self._late].reshape(-1, x.shape[2]) for x in (truth.states, predicted))
+        variance = max(self._truths[id(self.long)].variance, theirs.var(0).sum())
+        return wasserstein(theirs, ours, CLOUD_POINTS) / variance
 
     def _observe(self, states: np.ndarray) -> np.ndarray:
         network = self.experiment.network

@@ -1,28 +1,117 @@
-"""The POD of a network's runs, and how many of its modes to try."""
+"""The POD of a network's runs, and coordinates within its leading modes.
+
+With y the leading POD coefficients of a state and w the next few, a run starts at
+x = (y − c + w G) T⁻¹ and is read out as y ≈ x T + c. The stacked rows of T, c and G are the
+*frame*. G lets the encoder see where discarded modes will push.
+"""
+
+from dataclasses import dataclass
 
 import numpy as np
 import torch
 
 from xai_rebel.core.pod import Basis, pod
 from xai_rebel.explanation.probing import Runs
-from xai_rebel.explanation.readability import PRICE_OF_A_TERM
+from xai_rebel.fitting.settings import NetworkSettings
 
-USUAL_MODES, MOST_MODES, ENCODER_MODES, MOST_RANKS = 10, 16, 6, 4
+MOST_MODES = 16
 
 
-def leading_modes(groups: list[Runs], modes: int | None) -> tuple[Basis, list[int]]:
-    """The POD in which each group counts equally, and the numbers of modes worth trying."""
-    states = np.vstack([runs.states.reshape(-1, runs.states.shape[2]) for runs in groups])
-    sizes = [runs.states[..., 0].size for runs in groups]
-    weights = np.repeat(
-        [1 / (n * runs.variance) for n, runs in zip(sizes, groups, strict=True)], sizes
-    )
-    width = min((modes or MOST_MODES) + ENCODER_MODES, states.shape[1])
-    basis = pod(torch.from_numpy(states), max(width, modes or 0), weights=torch.from_numpy(weights))
-    if modes is not None:
-        return basis, [modes]
-    energies = basis.energies.numpy()[:USUAL_MODES]
-    largest = max(int((energies > 1.5 * PRICE_OF_A_TERM).sum()), 1)
-    smallest = min(int((energies.cumsum() < 0.88).sum()) + 1, largest)
-    ranks = np.linspace(smallest, largest, min(MOST_RANKS, largest - smallest + 1))
-    return basis, [round(rank) for rank in ranks]
+@dataclass(frozen=True, eq=False)
+class Projected:
+    """Runs as POD coefficients. Distances and the variance are in the target's metric."""
+
+    coefficients: np.ndarray  # (run, time, mode)
+    outside: np.ndarray  # (run, time) squared distance from the span of the modes
+    inputs: np.ndarray  # (run, time, input)
+    variance: float
+
+
+@dataclass(frozen=True, eq=False)
+class Modes:
+    basis: Basis
+    metric: np.ndarray | None
+
+    @classmethod
+    def of(cls, groups: list[Runs], metric: np.ndarray | None, least: int, width: int) -> "Modes":
+        """The POD in which each group counts equally, with `width` modes if there are so many."""
+        own = [runs.states.reshape(-1, runs.states.shape[2]) for runs in groups]
+        measured = own if metric is None else [states @ metric for states in own]
+        shares = [np.full(len(x), 1 / (len(x) * (x.var(0).sum() or 1.0))) for x in measured]
+        states, measures, weights = (
+            torch.from_numpy(np.concatenate(x)) for x in (own, measured, shares)
+        )
+        basis = pod(measures, max(min(width, measures.shape[1]), least), weights=weights)
+        if metric is None:
+            return cls(basis, None)
+        # The coefficients are uncorrelated, so each mode is the state's regression on one of them.
+        mean, coefficients = weights @ states / weights.sum(), basis.encode(measures)
+        weighted = coefficients.T * weights
+        variances = (weighted * coefficients.T).sum(1, keepdim=True)
+        decoder = weighted @ (states - mean) / variances.clamp(min=1e-16 * float(variances[0]))
+        encoder = torch.from_numpy(metric) @ basis.encoder
+        return cls(Basis(mean, encoder, decoder, basis.energies), metric)
+
+    def encode(self, states: np.ndarray) -> np.ndarray:
+        return (states - self.basis.mean.numpy()) @ self.basis.encoder.numpy()
+
+    def project(self, runs: Runs) -> Projected:
+        centred, coefficients = runs.states - self.basis.mean.numpy(), self.encode(runs.states)
+        measures = centred if self.metric is None else centred @ self.metric
+        outside = ((measures**2).sum(2) - (coefficients**2).sum(2)).clip(0)
+        return Projected(
+            coefficients, outside, runs.inputs, float(measures.var((0, 1)).sum()) or 1.0
+        )
+
+    def usual_ranks(self, settings: NetworkSettings) -> range:
+        """From the fewest modes that hold most of the variance, to the last that is worth terms."""
+        energies = self.basis.energies.numpy()[: settings.usual_modes]
+        # A mode takes one term if it decays, and two if it rotates.
+        largest = max(int((energies > 1.5 * settings.term_worth).sum()), 1)
+        smallest = int((energies.cumsum() < settings.least_variance).sum()) + 1
+        return range(min(smallest, largest), largest + 1)
+
+    def largest_rank(self, settings: NetworkSettings) -> int:
+        return int(np.clip((self.basis.energies > settings.least_energy).sum(), 1, MOST_MODES))
+
+
+@dataclass(frozen=True, eq=False)
+class Subspace:
+    """The first `rank` modes are kept, and the encoder sees the first `width`."""
+
+    modes: Modes
+    rank: int
+    width: int
+
+    def plain_frame(self, readout: np.ndarray | None = None) -> np.ndarray:
+        frame = np.zeros((self.width + 1, self.rank))
+        frame[: self.rank] = np.eye(self.rank) if readout is None else readout
+        return frame
+
+    def frames(self, nuisance: np.ndarray) -> np.ndarray:
+        """`(..., width + 1, rank)` from their flat form."""
+        return nuisance.reshape(*nuisance.shape[:-1], self.width + 1, self.rank)
+
+    def inverse_readouts(self, frames: np.ndarray) -> np.ndarray:
+        """T⁻¹, or NaN if there is none, which makes every run of that model diverge."""
+        readouts = frames[..., : self.rank, :]
+        is_regular = np.isfinite(np.linalg.slogdet(readouts)[1])[..., None, None]
+        inverses = np.linalg.inv(np.where(is_regular, readouts, np.eye(self.rank)))
+        return np.where(is_regular, inverses, np.nan)
+
+    def encode(self, frames: np.ndarray, coefficients: np.ndarray) -> np.ndarray:
+        """`(..., sample, coordinate)` for `(sample, mode)`, in one frame or in a batch of them."""
+        rank = self.rank
+        kept = coefficients[:, :rank] - frames[..., rank : rank + 1, :]
+        kept = kept + coefficients[:, rank : self.width] @ frames[..., rank + 1 :, :]
+        return kept @ self.inverse_readouts(frames)
+
+    def basis(self, frame: np.ndarray) -> Basis:
+        rank, modes = self.rank, self.modes.basis
+        readout, origin, foresight = torch.tensor(frame).split([rank, 1, self.width - rank])
+        encoder = modes.encoder[:, :rank] + modes.encoder[:, rank : self.width] @ foresight
+        mean, decoder = (
+            modes.mean + origin[0] @ modes.decoder[:rank],
+            readout @ modes.decoder[:rank],
+        )
+        return Basis(mean, encoder @ readout.pinverse(), decoder, modes.energies)

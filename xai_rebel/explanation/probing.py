@@ -13,16 +13,18 @@ from xai_rebel.core.errors import InputError
 from xai_rebel.core.placement import Placement
 from xai_rebel.core.system import System
 from xai_rebel.core.trajectories import Trajectories
+from xai_rebel.fitting.holdout import FOLDS, portion
+from xai_rebel.fitting.settings import Settings
 
 Purpose = Literal["training", "validation", "test"]
-RESTART_STEPS, FEWEST_STEPS = 100, 12
-# Starts are moved by up to this share of each unit's standard deviation.
-NUDGE = 0.2
-CORRELATED = 0.5
-TWINS = 8
-LONG_SAMPLES = 2400
-MOST_NUMBERS, FEWEST_TRIALS = 25_000_000, 10
-SETTLING_STEPS, FORGETTING_STEPS = 1500, 300
+PORTIONS: dict[Purpose, tuple[float, float]] = {
+    "training": (0.0, 0.6),
+    "validation": (0.6, 0.8),
+    "test": (0.8, 1.0),
+}
+FEWEST_STEPS = 12
+# Limits on what is kept in memory: numbers and trials of a recording, and runs from given starts.
+MOST_NUMBERS, FEWEST_TRIALS, MOST_OWN_RUNS = 25_000_000, 10, 32
 
 
 @dataclass(frozen=True)
@@ -44,9 +46,10 @@ class Runs:
 
 
 class Experiment:
-    """The runs that the network came with, or its own from its start, and variations on them.
+    """The runs that the network came with, or its own from its starts, and variations on them.
 
     Recorded inputs are split between the purposes, so that tests see inputs that no fit saw.
+    `starts`, `(start, unit)`, take the place of the network's own start and the recorded ones.
     """
 
     def __init__(
@@ -56,38 +59,33 @@ class Experiment:
         fate: LongRun,
         steps: int,
         rng: np.random.Generator,
+        starts: np.ndarray | None = None,
+        settings: Settings | None = None,
     ) -> None:
-        self.network, self.fate, self._rng = network, fate, rng
+        self.network, self.fate, self.rng, self.dt = network, fate, rng, network.dt
+        self.settings = settings or Settings()
         self._placement, self.held = Placement(network), usual_input(recorded)
+        self._settings, self._given_starts = self.settings.network, starts
         self.is_driven = self.held is not None
         self.is_chaotic = fate.verdict == "chaos" and not self.is_driven
-        if recorded is None:
-            trials = [self._own_run(max(steps, 4 * SETTLING_STEPS * self.is_chaotic))]
-        else:
-            trials = [
-                Runs(z.cpu().numpy()[None], u.cpu().numpy()[None])
-                for z, u in zip(recorded.states, recorded.inputs, strict=True)
-            ]
-        trials = [
-            _finite_part(trial, fate.verdict == "divergent" and not self.is_driven)
-            for trial in trials
-        ]
+        escapes = fate.verdict == "divergent" and not self.is_driven
+        trials = [_finite_part(trial, escapes) for trial in self._first_trials(recorded, steps)]
+        # The first state of the runs to reproduce, and the one from which the fate is judged.
         self.start = trials[0].states[0, 0]
+        self.own_start = self.start if starts is None else self._own_start()
         self._longest = max(trial.states.shape[1] for trial in trials)
-        self._trials = (
-            _split(trials)
-            if self.is_driven
-            else dict.fromkeys(("training", "validation", "test"), trials)
-        )
+        self._trials = _split(trials) if self.is_driven else dict.fromkeys(PORTIONS, trials)
         shortest = min(max(trial.states.shape[1] for trial in own) for own in self._trials.values())
         if shortest < (4 if self.is_driven else FEWEST_STEPS):
             raise InputError(
                 f"Only {sum(t.states.shape[1] for t in trials)} steps of the network's run are "
                 "finite and usable: give longer inputs, or a start from which it lasts longer."
             )
-        # Chaos limits how far ahead any equations can follow the network.
-        reach = max(int(0.8 / (fate.exponent * network.dt)), 16) if self.is_chaotic else steps
-        self.steps, self.restart_steps = min(steps, reach), min(RESTART_STEPS, reach)
+        reach = steps
+        if self.is_chaotic:  # which limits how far ahead any equations can follow the network
+            horizon = self._settings.lyapunov_times / (fate.exponent * network.dt)
+            reach = max(int(horizon), self._settings.fewest_chaotic_steps)
+        self.steps, self.restart_steps = min(steps, reach), min(self._settings.restart_steps, reach)
         self.late = self._late_states()
         seen = _thinned(self._trials["training"])[0]
         self._spread, self._centre = seen.std(0), seen.mean(0)
@@ -96,6 +94,22 @@ class Experiment:
             raise InputError(
                 "The network's state never changes: give inputs or a start that move it."
             )
+
+    @property
+    def shares(self) -> tuple[float, float]:
+        """Of the long runs and the restarts in a loss. The restarts cover many given starts."""
+        share = self._settings.long_share
+        has_many = self._start_count > self._settings.long_samples // self.steps
+        return (1 - share, share) if has_many else (share, 1 - share)
+
+    def training(self) -> list[Runs]:
+        """The long runs and the restarts to fit."""
+        settings, long = self._settings, self.long("training")
+        count = int(np.clip(self._start_count, settings.training_runs, settings.reserve_runs))
+        restarts = self.restarts("training", count)
+        if resting := self.resting:  # the given inputs may never let the network come to rest
+            long += resting[: max(len(long.states) // 2, 1), : long.states.shape[1]]
+        return [long, restarts]
 
     def run(self, starts: np.ndarray, steps: int, inputs: np.ndarray | None = None) -> Runs:
         """Without inputs, the equations get none either."""
@@ -109,8 +123,11 @@ class Experiment:
         return Trajectories(tuple(states), tuple(inputs), network.dt, network.names, input_names)
 
     def long(self, purpose: Purpose) -> Runs:
-        """The network's own run, or stretches of the recorded ones."""
-        trials = self._trials[purpose]
+        """The network's own runs, or stretches of the recorded ones.
+
+        Without inputs there are none to hold out, so validation runs leave from nudged starts.
+        """
+        trials, budget = self._trials[purpose], self._settings.long_samples
         steps = min(
             self.steps, int(np.percentile([t.states.shape[1] for t in trials], 50, method="higher"))
         )
@@ -119,10 +136,14 @@ class Experiment:
             for trial in trials
             for first in range(0, trial.states.shape[1] - steps + 1, steps)
         ]
-        chosen = [pieces[k] for k in spread_out(len(pieces), LONG_SAMPLES // steps or 1)]
+        chosen = [pieces[k] for k in spread_out(len(pieces), budget // steps or 1)]
         runs = sum(chosen[1:], chosen[0])
-        spare = 2 * LONG_SAMPLES // self.steps
-        if self.is_driven and purpose != "test" and len(chosen) * steps < LONG_SAMPLES // 2:
+        if purpose == "validation" and not self.is_driven:
+            count = max(self._settings.validation_long_runs, len(chosen))
+            starts = np.resize(runs.states[:, 0], (count, len(self.start)))
+            return self._nudged(starts, self._settings.validation_nudge, steps, None)
+        spare = 2 * budget // self.steps
+        if self.is_driven and purpose != "test" and len(chosen) * steps < budget // 2:
             # Too few inputs were given to fit on, but the network can be asked about others.
             starts = np.resize(runs.states[:, 0], (spare or 1, len(self.start)))
             steps = min(self.steps, max(2 * steps, self._longest))
@@ -130,63 +151,105 @@ class Experiment:
             return made if np.isfinite(made.states).all() else runs
         return runs
 
-    def restarts(self, purpose: Purpose, count: int, nudge: float = NUDGE) -> Runs:
+    def restarts(self, purpose: Purpose, count: int, nudge: float | None = None) -> Runs:
         """Runs from nudged states of the long ones and, if driven, under spliced inputs."""
-        rng, (states, speeds) = self._rng, _thinned(self._trials[purpose])
-        # A transient is brief but holds most of the variance, so some picks follow the speed.
-        chances = 0.7 / len(states) + 0.3 * (speeds + 1e-300) / (speeds + 1e-300).sum()
+        settings, rng, (states, speeds) = self._settings, self.rng, _thinned(self._trials[purpose])
+        by_speed = (speeds + 1e-300) / (speeds + 1e-300).sum()
+        chances = (1 - settings.by_speed) / len(states) + settings.by_speed * by_speed
         picks = np.searchsorted(chances.cumsum(), (np.arange(count) + rng.random(count)) / count)
         starts = states[picks.clip(max=len(states) - 1)]
         starts[0] = states[0]
         if len(self.late):
-            later = np.arange(1, count, 5)
+            later = np.arange(1, count, settings.late_every)
             starts[later] = self.late[rng.integers(len(self.late), size=len(later))]
-        starts += nudge * rng.random((count, 1)) * self._spread * rng.normal(size=starts.shape)
+        if self._given_starts is not None and self._start_count > 1:
+            given = min(self._start_count, int(settings.given_share * count))
+            starts[spread_out(count, given)] = rng.choice(self._given_starts, given, replace=False)
         inputs = self._spliced_inputs(purpose, count, self.restart_steps)
-        runs = self.run(starts, self.restart_steps, inputs)
-        stays = np.linalg.norm(runs.states - self._centre, axis=2) < self._reach
-        steps = max(int(np.median(np.cumprod(stays, axis=1).sum(1))), 2)
-        return runs[:, :steps][stays[:, :steps].all(1)]
+        return self._nudged(starts, nudge or settings.nudge, self.restart_steps, inputs)
 
     @cached_property
     def resting(self) -> Runs | None:
         """Runs under the held usual input, if small nudges to most of them die away."""
         if self.held is None:
             return None
-        starts = self.restarts("training", TWINS).states[:, -1]
-        nudges = 0.01 * self._spread * self._rng.normal(size=starts.shape)
-        steps, count = max(FORGETTING_STEPS, self.steps), len(starts)
+        settings = self._settings
+        starts = self.restarts("training", settings.twins).states[:, -1]
+        nudges = 0.01 * self._spread * self.rng.normal(size=starts.shape)
+        steps, count = max(settings.forgetting_steps, self.steps), len(starts)
         runs = self.run(
             np.vstack([starts, starts + nudges]), steps, np.tile(self.held, (2 * count, steps, 1))
         )
-        ends = runs.states[:, FORGETTING_STEPS - 1]
+        ends = runs.states[:, settings.forgetting_steps - 1]
         gaps = np.linalg.norm(ends[:count] - ends[count:], axis=1) / np.linalg.norm(nudges, axis=1)
-        return runs[np.flatnonzero(np.isfinite(gaps))] if np.median(gaps) < 1e-3 else None
+        is_forgotten = np.median(gaps) < settings.forgotten
+        return runs[np.flatnonzero(np.isfinite(gaps))] if is_forgotten else None
 
     @cached_property
-    def settling(self) -> Runs | None:
+    def settling(self) -> Runs:
         """Runs that show what size of motion lasts: from the start, and from inside the motion."""
-        if self.is_driven or self.fate.verdict == "divergent":
-            return None
         inside = (self.late[-1:] + self.late.mean(0)) / 2 if len(self.late) else self.late
-        runs = self.run(np.vstack([self.start, inside]), SETTLING_STEPS)
+        runs = self.run(np.vstack([self.own_start, inside]), self._settings.settling_steps)
         sizes = late_size(runs.states)
-        return runs[np.abs(sizes - sizes[0]) <= 0.3 * sizes[0]]
+        return runs[np.abs(sizes - sizes[0]) <= self._settings.size_slack * sizes[0]]
 
-    def _own_run(self, steps: int) -> Runs:
+    @property
+    def _start_count(self) -> int:
+        return 1 if self._given_starts is None else len(self._given_starts)
+
+    def _nudged(
+        self, starts: np.ndarray, nudge: float, steps: int, inputs: np.ndarray | None
+    ) -> Runs:
+        """As far as most of them stay near the network's runs, and without the others."""
+        sizes = nudge * self.rng.random((len(starts), 1)) * self._spread
+        runs = self.run(starts + sizes * self.rng.normal(size=starts.shape), steps, inputs)
+        stays = np.linalg.norm(runs.states - self._centre, axis=2) < self._reach
+        steps = max(int(np.median(np.cumprod(stays, axis=1).sum(1))), 2)
+        return runs[:, :steps][stays[:, :steps].all(1)]
+
+    def _first_trials(self, recorded: Trajectories | None, steps: int) -> list[Runs]:
+        starts = self._given_starts
+        if recorded is not None and (starts is None or self.is_driven):
+            pairs = zip(recorded.states, recorded.inputs, strict=True)
+            trials = [Runs(z.cpu().numpy()[None], u.cpu().numpy()[None]) for z, u in pairs]
+            if starts is None:
+                return trials
+            starts = np.resize(
+                starts[spread_out(len(starts), len(trials))], (len(trials), 1, starts.shape[1])
+            )
+            return [
+                self.run(start, trial.inputs.shape[1], trial.inputs)
+                for start, trial in zip(starts, trials, strict=True)
+            ]
+        starts = self._own_start()[None] if starts is None else starts
+        starts = starts[spread_out(len(starts), MOST_OWN_RUNS)]
+        # Chaotic runs are fitted in short pieces, which should cover the attractor.
+        steps = max(steps, 4 * self._settings.settling_steps * self.is_chaotic // len(starts))
+        runs = self.run(starts, steps)
+        if self._is_at_rest(runs):
+            runs = self.run(self._off(starts), steps)
+        return [runs[k : k + 1] for k in range(len(starts))]
+
+    def _own_start(self) -> np.ndarray:
+        """The network's own, moved a little if nothing would ever move it."""
         start = self.network.start.cpu().numpy()[None]
-        run = self.run(start, steps)
-        size = max(np.abs(start).max(), 1.0)
-        if np.nanmax(np.abs(run.states - start)) < 1e-9 * size:  # it starts at rest
-            return self.run(start + 0.1 * size * self._rng.normal(size=start.shape), steps)
-        return run
+        is_stuck = not self.is_driven and self._is_at_rest(self.run(start, FEWEST_STEPS))
+        return self._off(start)[0] if is_stuck else start[0]
+
+    def _is_at_rest(self, runs: Runs) -> bool:
+        starts = runs.states[:, :1]
+        return bool(np.nanmax(np.abs(runs.states - starts)) < 1e-9 * max(np.abs(starts).max(), 1.0))
+
+    def _off(self, starts: np.ndarray) -> np.ndarray:
+        return starts + 0.1 * max(np.abs(starts).max(), 1.0) * self.rng.normal(size=starts.shape)
 
     def _late_states(self) -> np.ndarray:
         """A sample of the attractor, if the undriven network keeps moving."""
         if self.is_driven or self.fate.verdict in ("fixed point", "divergent"):
             return np.empty((0, len(self.start)))
-        states = self.run(self.start[None], 4 * SETTLING_STEPS).states[0]
-        return states[2 * SETTLING_STEPS :] if np.isfinite(states).all() else states[:0]
+        steps = 4 * self._settings.settling_steps
+        states = self.run(self.own_start[None], steps).states[0]
+        return states[steps // 2 :] if np.isfinite(states).all() else states[:0]
 
     def _spliced_inputs(self, purpose: Purpose, count: int, steps: int) -> np.ndarray | None:
         """New input sequences, joined from random stretches of the given ones."""
@@ -196,10 +259,8 @@ class Experiment:
         lengths = np.array(list(map(len, drives)))
         stretch = int(np.clip(lengths.sum() // 8, 1, min(lengths.max(), steps)))
         places = (lengths - stretch + 1).clip(0)
-        trials = self._rng.choice(
-            len(drives), count * -(-steps // stretch), p=places / places.sum()
-        )
-        firsts = self._rng.integers(places[trials])
+        trials = self.rng.choice(len(drives), count * -(-steps // stretch), p=places / places.sum())
+        firsts = self.rng.integers(places[trials])
         pieces = [
             drives[k][first : first + stretch] for k, first in zip(trials, firsts, strict=True)
         ]
@@ -208,10 +269,10 @@ class Experiment:
             # Only by moving correlated inputs apart can one learn which of them acts.
             alike = (
                 np.abs(np.atleast_2d(np.corrcoef(spliced.reshape(count * steps, -1).T)))
-                > CORRELATED
+                > self._settings.correlated
             )
             for channel in np.flatnonzero(np.tril(alike, -1).any(1)):
-                spliced[count // 4 :, :, channel] = self._rng.permutation(spliced[..., channel])[
+                spliced[count // 4 :, :, channel] = self.rng.permutation(spliced[..., channel])[
                     count // 4 :
                 ]
         return spliced
@@ -272,14 +333,12 @@ def _finite_part(trial: Runs, escapes: bool) -> Runs:
     return trial[:, :end]
 
 
-def _split(trials: list[Runs]) -> dict[str, list[Runs]]:
-    """Three fifths for training: whole trials if there are enough, else parts of each."""
+def _split(trials: list[Runs]) -> dict[Purpose, list[Runs]]:
+    """Whole trials if there are enough, else parts of each."""
     trials = [trial for trial in trials if trial.states.shape[1] > 1] or trials
-    if len(trials) >= 5:
-        training = [trial for k, trial in enumerate(trials) if k % 5 < 3]
-        return {"training": training, "validation": trials[3::5], "test": trials[4::5]}
-    parts = {"training": (0, 3), "validation": (3, 4), "test": (4, 5)}
-    return {
-        purpose: [t[:, t.states.shape[1] * a // 5 : t.states.shape[1] * b // 5] for t in trials]
-        for purpose, (a, b) in parts.items()
-    }
+    lengths, is_whole = [trial.states.shape[1] for trial in trials], len(trials) >= FOLDS
+    parts = {}
+    for purpose, shares in PORTIONS.items():
+        pairs = zip(trials, portion(lengths, *shares, [is_whole] * len(trials)), strict=True)
+        parts[purpose] = [trial[:, part] for trial, part in pairs if part.stop or not is_whole]
+    return parts

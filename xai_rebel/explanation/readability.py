@@ -1,6 +1,8 @@
 """The terms on offer for a network, and the price that keeps them few."""
 
 from collections.abc import Iterator
+from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 import torch
@@ -9,28 +11,35 @@ from sympy import Expr
 from xai_rebel.core import terms as families
 from xai_rebel.core.library import Library, relu
 from xai_rebel.core.terms import Offer, Terms
-from xai_rebel.identification.criterion import Criterion
+from xai_rebel.fitting.criterion import Criterion, by_parameter
+from xai_rebel.fitting.settings import NetworkSettings
 
-# A term is worth its place if it explains this share of the network's variance.
-PRICE_OF_A_TERM = 0.003
-# Just above this loss errors count double: there, terms decide whether one can trust the result.
-FAITHFUL_LOSS = 0.05
-TERM_COST = 10.0
 LEADERS, MOST_KINDS = 3, 256
 
 
+@dataclass(frozen=True, eq=False)
 class Readability(Criterion):
     """A network's runs have no noise, so no test of significance applies: terms have a price."""
 
-    def __init__(self, offer: Offer) -> None:
-        super().__init__(offer, 15.0)
-        self.term_costs = TERM_COST * (0.95 + 0.05 * offer.complexity + 0.2 * ~offer.simple)
-        self.shape_cost = TERM_COST
+    offer: Offer
+    settings: NetworkSettings
 
-    def misfit(self, loss: np.ndarray | float) -> np.ndarray:
+    @cached_property
+    def prices(self) -> np.ndarray:
+        offer, settings = self.offer, self.settings
+        extra = (
+            settings.degree_price * (offer.complexity - 1) + settings.exotic_price * ~offer.simple
+        )
+        return by_parameter(offer, settings.price * (1 + extra), settings.price)
+
+    @property
+    def gain(self) -> float:
+        return self.settings.gain
+
+    def misfit(self, loss: np.ndarray) -> np.ndarray:
         # The logarithm lets a term that halves a small error pay as well.
-        unfaithful = np.clip(loss - FAITHFUL_LOSS, 0, 2 * FAITHFUL_LOSS)
-        return TERM_COST * ((loss + unfaithful) / PRICE_OF_A_TERM + np.log(loss + 1e-4))
+        settings, loss = self.settings, np.maximum(loss, 0.0)
+        return settings.price * (loss / settings.term_worth + np.log(loss + settings.least_loss))
 
 
 def default_terms(width: int) -> Terms:

@@ -16,11 +16,14 @@ from xai_rebel.core.equations import Equations
 from xai_rebel.core.front import OnAFront
 from xai_rebel.core.plain import plain
 from xai_rebel.core.pod import Basis
-from xai_rebel.core.system import System, simulate
+from xai_rebel.core.system import System
 from xai_rebel.core.trajectories import Trajectories
 from xai_rebel.explanation import wording
-from xai_rebel.explanation.fidelity import Fidelity, observed
+from xai_rebel.explanation.fidelity import Fidelity
 from xai_rebel.explanation.second_opinion import SecondOpinion, second_opinion
+from xai_rebel.explanation.target import observed
+from xai_rebel.fitting.confirmation import solver_gap
+from xai_rebel.networks.prediction import predict_states
 
 # Long enough for a haemodynamic response to a held state to level off.
 HELD_STEPS = 64
@@ -71,6 +74,12 @@ class Explanation(OnAFront[Reduced]):
     def trust(self) -> str:
         """One sentence on whether to trust the equations."""
         return wording.trust(self.fidelity, self.network_fate, self.model.fate)
+
+    @cached_property
+    def solver_gap(self) -> float | None:
+        """How far an independent solver's steps from the runs lie from ours. A map has none."""
+        states = self.basis.encode(torch.cat(self.runs.states))
+        return solver_gap(self.system, states, torch.cat(self.runs.inputs))
 
     @cached_property
     def equations_stability(self) -> Stability | None:
@@ -126,10 +135,11 @@ class Explanation(OnAFront[Reduced]):
         }
 
     def predict(self, starts: Any = None, steps: int | None = None, inputs: Any = None) -> Tensor:
-        """The network's states `(trial, time, unit)` according to the equations; see `simulate`."""
-        if starts is not None:
-            starts = self.basis.encode(torch.as_tensor(starts, dtype=torch.float64))
-        return self.basis.decode(simulate(self.system, starts, steps, inputs).stacked())
+        """The network's states `(trial, time, unit)` according to the equations, the start first.
+
+        `inputs` mean what they do to `explain`, or are one constant. T inputs give T + 1 states.
+        """
+        return predict_states(self.network, self.system, self.basis, starts, steps, inputs)
 
     def predict_output(
         self, starts: Any = None, steps: int | None = None, inputs: Any = None
@@ -153,6 +163,7 @@ class Explanation(OnAFront[Reduced]):
         }
         return super().to_dict() | {
             "trust": self.trust,
+            "solver_gap": plain(self.solver_gap),
             "verdict": self.verdict,
             "network": {
                 "description": getattr(self.network, "description", ""),

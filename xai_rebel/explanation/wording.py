@@ -8,6 +8,7 @@ from xai_rebel.analysis.verdict import LongRun
 from xai_rebel.core import printing
 from xai_rebel.core.front import r_squared
 from xai_rebel.explanation.fidelity import Fidelity
+from xai_rebel.fitting.confirmation import describe_gap
 
 if TYPE_CHECKING:
     from xai_rebel.explanation.result import Explanation
@@ -24,8 +25,11 @@ FATES = {
 
 def trust(fidelity: Fidelity, network: LongRun, equations: LongRun) -> str:
     error = max(fidelity.error, fidelity.long_run_error)
-    output_error = fidelity.output_error or 0.0
-    finding = f"they reproduce {_share(error)} of the network's variance"
+    if fidelity.target == "output":
+        output_error, whose = 0.0, "the variance of the network's outputs"
+    else:
+        output_error, whose = fidelity.output_error or 0.0, "the network's variance"
+    finding = f"they reproduce {_share(error)} of {whose}"
     if not output_error <= max(error, FAITHFUL):
         finding += f" ({_share(output_error)} of its output's)"
     steps = fidelity.steps if error == fidelity.error else fidelity.long_run_steps
@@ -51,6 +55,7 @@ def describe(explanation: "Explanation") -> str:
     network, system = explanation.network, explanation.system
     lines = [
         explanation.trust,
+        *describe_gap(explanation.solver_gap),
         "",
         f"{getattr(network, 'description', type(network).__name__)}: "
         f"{explanation.size} terms in {len(system.names)} coordinates.",
@@ -83,7 +88,7 @@ def _fidelity(fidelity: Fidelity, is_driven: bool) -> list[str]:
         "by steps ahead": horizons,
         "by distance of start": nudges,
         long_run: f"{r_squared(fidelity.long_run_error)} over {fidelity.long_run_steps} steps",
-        "attractors": f"Sinkhorn distance {fidelity.attractor_distance:.2g} of the variance; "
+        "attractors": f"Wasserstein distance {fidelity.attractor_distance:.2g} of the variance; "
         f"spectra overlap {fidelity.spectrum_overlap:.0%}",
     }
     if fidelity.output_error is not None:

@@ -150,7 +150,7 @@ RECORDS = {
         "explanation.fidelity.Fidelity",
         "error steps lost_to_reduction lost_to_equations diverged_share error_by_horizon"
         " error_by_nudge long_run_error long_run_steps output_error attractor_distance"
-        " spectrum_overlap region",
+        " spectrum_overlap region target",
     ),
     "second_opinion": Record(
         "explanation.second_opinion.SecondOpinion",

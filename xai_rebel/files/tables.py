@@ -8,6 +8,7 @@ from contextlib import contextmanager
 from pathlib import Path
 from zipfile import BadZipFile, ZipFile
 
+import numpy as np
 import pandas as pd
 
 from xai_rebel.core.columns import NUMBER
@@ -36,6 +37,14 @@ def read_table(path: Path, array: str | None = None, transpose: bool = False) ->
             if sum(any(map(NUMBER.fullmatch, row)) for row in rows) > 1
         ]
         return table_of(sheets[choose(numeric, array, path)], transpose)
+
+
+def read_states(path: Path) -> np.ndarray:
+    """A .npy array as it is. Its rows are no series, so there may be fewer of them than columns."""
+    with _reading(path) as suffix:
+        if suffix != ".npy":
+            raise InputError(f"{path.name} is not a .npy file: save the states with np.save.")
+        return np.load(path, allow_pickle=False)
 
 
 def read_text_table(path: Path, is_header: Callable[[Row], bool]) -> pd.DataFrame | None:

@@ -5,206 +5,202 @@ from functools import cached_property
 from typing import Any
 
 import numpy as np
-import torch
 
 from xai_rebel.core import printing, rollout
-from xai_rebel.core.distances import spread_out, unexplained
 from xai_rebel.core.equations import Equations
 from xai_rebel.core.expansion import Expansion
 from xai_rebel.core.trajectories import Trajectories
+from xai_rebel.fitting import search
+from xai_rebel.fitting.front import trade_offs
+from xai_rebel.fitting.objective import compiled
+from xai_rebel.fitting.population import Candidates
+from xai_rebel.fitting.samples import Samples
+from xai_rebel.fitting.solver import Task, refit
 from xai_rebel.identification import holdout
-from xai_rebel.identification.engine import STIFF, Stage
-from xai_rebel.identification.fit import Fit, HeldOut, RunnerUp, Solution, Term
-from xai_rebel.identification.front import NEGLIGIBLE
-from xai_rebel.identification.least_squares import Model, refit
-from xai_rebel.identification.moves import Moves
-from xai_rebel.identification.samples import Samples
+from xai_rebel.identification.fit import Fit, HeldOut, RunnerUp, Solution
 from xai_rebel.identification.shooting import Shooting
+from xai_rebel.identification.stages import Stage
 from xai_rebel.identification.uncertainty import describe_terms
 
-FINALISTS, RUNNERS_UP = 8, 3
-# Score that a model forfeits by blowing up far past data that stay in their range.
-BLOW_UP = 15.0
+RUNNERS_UP = 3
+# Boundedness is tested over this many times the first trial, and this many steps at the most.
 FAR_PAST, LONGEST_RUN = 20, 20_000
-NO_SKILL = 0.9
-RIVAL_TERMS = 64
+# Under chaos, a measured run restarts from the data after this many windows.
 WINDOWS_PER_HORIZON = 10
-SOLVER_GAP = 1e-5
 
 
 @dataclass(frozen=True)
 class Judge:
-    """Measures models against one data set, of which `stretches` were held out."""
+    """Measures models against the objective's samples, of which `stretches` were held out."""
 
-    samples: Samples
+    objective: Shooting
     data: Trajectories
     stretches: list[slice]
-    horizon: int
-    empty: Model
-    stage: Stage
 
-    @classmethod
-    def of(cls, stage: Stage, data: Trajectories, stretches: list[slice]) -> "Judge":
+    @property
+    def samples(self) -> Samples:
+        return self.objective.samples
+
+    @property
+    def horizon(self) -> int:
         """Runs are whole where the fit was, and otherwise as long as chaos lets them be."""
-        longest = int(np.diff(stage.samples.bounds).max()) - 1
-        horizon = (
-            longest if stage.free else min(WINDOWS_PER_HORIZON * stage.samples.window, longest)
-        )
-        return cls(stage.samples, data, stretches, horizon, stage.starts.empty(), stage)
+        longest = int(np.diff(self.samples.bounds).max()) - 1
+        if self.objective.is_free:
+            return longest
+        return min(WINDOWS_PER_HORIZON * self.samples.window, longest)
 
-    def system(self, model: Model) -> Equations:
-        expansion = Expansion.from_parameters(self.stage.starts.library, model.parameters)
+    def system(self, model: Candidates) -> Equations:
+        expansion = Expansion.from_parameters(self.objective.library, model.parameters)
         samples = self.samples
         return Equations(expansion, samples.kind, self.data.dt, samples.guess[0], samples.scale)
 
-    def error(self, model: Model | None, stretches: list[slice]) -> float:
+    def errors(self, models: Candidates, stretches: list[slice]) -> np.ndarray:
         """1 − R², against the variance of these stretches alone."""
-        if model is None:
-            return np.inf
-        library = self.stage.starts.library
-        error = holdout.free_run_error(self.samples, library, model, stretches, self.horizon)
-        return error / holdout.variance_within(self.samples, stretches)
+        library = self.objective.library
+        errors = holdout.free_run_errors(self.samples, library, models, stretches, self.horizon)
+        return errors / holdout.variance_within(self.samples, stretches)
 
-    def held_out(self, best: Model) -> HeldOut:
-        steps = [stretch.stop - stretch.start - 1 for stretch in self.stretches]
-        samples = self.samples
-        noise = min(float(np.mean((samples.noise / samples.scale) ** 2)), best.loss)
-        baseline = self.error(self.empty, self.stretches)
+    def held_out(self, best: Candidates) -> HeldOut:
+        steps, samples = [own.stop - own.start - 1 for own in self.stretches], self.samples
+        noise = min(float(np.mean((samples.noise / samples.scale) ** 2)), float(best.loss))
         return HeldOut(
             sum(steps),
             min(self.horizon, max(steps)),
-            baseline,
+            float(self.errors(self.objective.guesses.empty()[None], self.stretches)[0]),
             noise * samples.is_resolved,
             holdout.variance_within(samples, self.stretches),
         )
 
-    def solution(self, problem: Shooting, model: Model, held_out_error: float) -> Solution:
-        columns = problem.library.columns(model.support | self.stage.lookahead(model, RIVAL_TERMS))
-        local = problem.linearise(model.parameters, columns, model.nuisance, model.loss)
-        terms = (
-            ()
-            if local is None
-            else describe_terms(Moves(problem.library, model, columns, local), self.stage.search)
-        )
-        if self.samples.kind == "map":
-            terms = tuple(map(_of_next_state, terms))
-        training_error = self.error(model, self.samples.trials)
-        return Solution(
-            self.system(model), terms, training_error, held_out_error, self.is_bounded(model)
+    def runners_up(self, models: Candidates, gaps: np.ndarray) -> tuple[RunnerUp, ...]:
+        return tuple(
+            RunnerUp(tuple(printing.sides(self.system(model), printing.DIGITS)), float(gap))
+            for model, gap in zip(models, gaps, strict=True)
         )
 
-    def handicap(self, model: Model) -> float:
-        """Score forfeited by blowing up later, or by needing a start more exact than the data's."""
-        blows_up = self.stays_in_range and not self.is_bounded(model)
-        if not self.stage.free:
-            return BLOW_UP * blows_up
-        samples, problem = self.samples, self.stage.problem
-        noise = self.stage.weighting.precision(samples)[0] ** -1 / self.stage.weighting.anchor
-        nudges = np.zeros((2 * len(noise) + 1, len(model.nuisance)))
-        to_the_data = samples.guess[0] - model.nuisance[: len(noise)]
-        nudges[:, : len(noise)] = np.vstack([to_the_data, np.diag(noise), -np.diag(noise)])
-        first, own = samples.trials[0], problem.path(model)
-        paths = (problem.path(replace(model, nuisance=model.nuisance + nudge)) for nudge in nudges)
-        errors = [
-            unexplained(own[first] / samples.scale, path[first] / samples.scale, len(noise))
-            for path in paths
-        ]
-        misses = np.minimum(errors, 1.0) ** 0.5
-        return BLOW_UP * (blows_up + float(max(misses[0], misses[1:].mean())))
+    def faults(self, models: Candidates) -> np.ndarray:
+        """Up to 1 for blowing up later, and up to 1 for what the loss cannot see.
 
-    def has_skill(self, model: Model) -> bool:
+        In windows that is a wrong attractor, and in a free run the need for an exact start.
+        """
+        blows_up = self._stays_in_range * ~self.is_bounded(models)
+        if self.objective.is_free:
+            return blows_up + np.array([self._start_miss(model) for model in models])
+        distances = replace(self.objective, sees_attractor=True).distances(models)
+        return blows_up + np.minimum(distances, 1.0)
+
+    def has_skill(self, models: Candidates) -> np.ndarray:
         """Fast enough dynamics thread short windows through white noise, but predict nothing."""
-        library, trials = self.stage.starts.library, self.samples.trials
-        return (
-            self.samples.is_resolved
-            or holdout.free_run_error(self.samples, library, model, trials, 1) < NO_SKILL
-        )
+        samples = self.samples
+        if samples.is_resolved:
+            return np.ones(len(models), bool)
+        errors = holdout.free_run_errors(samples, self.objective.library, models, samples.trials, 1)
+        return errors < samples.settings.series.no_skill
 
-    def is_bounded(self, model: Model) -> bool:
+    def is_bounded(self, models: Candidates) -> np.ndarray:
         """Runs far past the first trial, with its inputs repeated."""
-        samples, library, trial = self.samples, self.stage.starts.library, self.samples.trials[0]
-        rows = np.arange(min(FAR_PAST * trial.stop, LONGEST_RUN))
-        columns = library.columns(model.support)
-        run = rollout.roll_out(
-            library.program(columns),
-            model.parameters[columns],
-            samples.guess[:1],
-            rollout.spans_of(rows[:1], len(rows)),
+        samples, trial = self.samples, self.samples.trials[0]
+        rows, tolerance = (
+            np.arange(min(FAR_PAST * trial.stop, LONGEST_RUN)),
+            rollout.LOOSE_TOLERANCE,
+        )
+        ends = rollout.roll_out(
+            *compiled(self.objective.library, models),
+            np.tile(samples.guess[0], (len(models), 1)),
+            rollout.spans_of(np.zeros(len(models)), len(rows)),
             samples.times[0] + rows * self.data.dt * max(1, samples.window // 4),
             samples.inputs[rows % trial.stop],
-            rollout.scheme_for(samples.kind, 1e-4),
-            samples.limits(1e-4),
+            rollout.scheme_for(samples.kind, tolerance),
+            samples.limits(tolerance),
+            recorded=rows == rows[-1],
         )
-        return bool(np.isfinite(run[-1]).all())
+        return np.isfinite(ends).all((1, 2))
+
+    def _start_miss(self, model: Candidates) -> float:
+        """How far the first run strays if it starts on the data, or one deviation of noise off."""
+        objective, samples = self.objective, self.samples
+        noise = objective.weighting.precision(samples)[0] ** -1 / objective.weighting.anchor
+        to_the_data = samples.guess[0] - model.nuisance[: len(noise)]
+        nudges = np.vstack([0 * noise, to_the_data, np.diag(noise), -np.diag(noise)])
+        nudged = Candidates.joined([model] * len(nudges))
+        nudged.nuisance[:, : len(noise)] += nudges
+        paths = objective.paths(nudged)[:, samples.trials[0]] / samples.scale
+        misses = np.sqrt(np.fmin(np.mean((paths[1:] - paths[0]) ** 2, (1, 2)), 1.0))
+        return float(max(misses[0], misses[1:].mean()))
 
     @cached_property
-    def stays_in_range(self) -> bool:
+    def _stays_in_range(self) -> bool:
+        """Whether the last fifth of the first trial hardly widens its range."""
         first = self.samples.guess[self.samples.trials[0]] / self.samples.scale
         early = first[: max(len(first) * 4 // 5, 1)]
         return bool((np.ptp(first, axis=0) - np.ptp(early, axis=0)).max() < 0.1)
 
-    def solvers_agree(self, model: Model) -> bool:
-        """Whether torchdiffeq's adaptive solver confirms the compiled steps along the data."""
-        system, rows = self.system(model), spread_out(len(self.samples.values), 32)
-        states, inputs = (
-            torch.from_numpy(a[rows]) for a in (self.samples.guess, self.samples.inputs)
-        )
-        compiled = system.run(states, 2, inputs[:, None].expand(-1, 2, -1))[:, 1]
-        if not compiled.isfinite().all():
-            return False
-        return bool(
-            ((system.step(states, inputs) - compiled).abs() < SOLVER_GAP * system.scale).all()
-        )
 
-
-def _of_next_state(term: Term) -> Term:
-    """A map is fitted as its change, and printed as its next state."""
-    low, high = term.interval
-    shifted = replace(term, coefficient=term.coefficient + 1, interval=(low + 1, high + 1))
-    return shifted if term.term == term.equation else term
-
-
-def assess(trained: Stage, final: Stage, judge: Judge, settings: dict[str, Any], seed: int) -> Fit:
+def assess(trained: Stage, final: Stage, judge: Judge, options: dict[str, Any], seed: int) -> Fit:
     """`trained` saw no held-out data; `final` continued from it on all of them."""
-    search = final.search
-    search.prune(search.best, iterations=4)
-    close = search.score(search.best) + 2 * BLOW_UP
-    simplest = [m for m in search.ranked(final.starts.tiers()[0]) if m.size <= search.best.size]
-    leaders = {id(model): model for model in search.ranked()[:FINALISTS] + simplest[:3]}
-    finalists = [model for model in leaders.values() if search.score(model) < close]
-    finalists.sort(key=lambda model: search.score(model) + judge.handicap(model))
-    finalists = list(filter(judge.has_skill, finalists)) or [search.front().get(0, finalists[0])]
-    winner = next(filter(judge.solvers_agree, finalists), finalists[0])
-    front: list[Model] = []
-    for model in sorted((search.front() | {winner.size: winner}).values(), key=lambda m: m.size):
-        if model is winner or (winner.size and (not front or model.loss < front[-1].loss)):
-            front.append(model)
-    solutions = []
-    for model in front:
-        # Terms chosen with the held-out data in view may flatter, so the worse of two errors
-        # counts: theirs, and that of the terms which the training data alone chose.
-        blind = trained.search.best if model is winner else trained.search.front().get(model.size)
-        rivals = [trained.refitted(final, model), *([blind] if blind and model.size else [])]
-        error = max(judge.error(rival, judge.stretches) for rival in rivals)
-        problem, model = _polished(final, model) if model is winner else (final.problem, model)
-        solutions.append(judge.solution(problem, model, error))
-    runners_up = tuple(
-        RunnerUp(
-            tuple(printing.sides(judge.system(model), printing.DIGITS)),
-            search.score(model) - search.score(winner),
+    [final] = search.shrink([final], [0], final.objective.settings.series.sketch_iterations)
+    finalists = _finalists(final, judge)
+    winner, others = finalists[0], finalists[1 : 1 + RUNNERS_UP]
+    places = [winner, *(final.by_size().values() if final.sizes[winner] else ())]
+    kept = trade_offs(final.sizes[places], final.models.loss[places], 0, 1.0)
+    models, chosen = final.models[places][kept], kept.index(0)
+    held_out_errors = _held_out_errors(trained, final, judge, models, chosen)
+    accurate, polished = _polished(final, models[chosen])
+    offered = [polished if k == chosen else model for k, model in enumerate(models)]
+    bare = Candidates.joined([replace(model, nuisance=np.empty(0)) for model in offered])
+    measures = judge.errors(bare, judge.samples.trials), held_out_errors, judge.is_bounded(bare)
+    solutions = tuple(
+        Solution(
+            judge.system(model),
+            describe_terms(accurate if k == chosen else final.objective, model, final),
+            *(values[k].item() for values in measures),
         )
-        for model in finalists
-        if model is not winner
-    )[:RUNNERS_UP]
-    chosen = [model.size for model in front].index(winner.size)
-    return Fit(
-        tuple(solutions), chosen, settings, seed, judge.held_out(winner), runners_up, judge.data
+        for k, model in enumerate(offered)
     )
+    runners_up = judge.runners_up(final.models[others], final.scores[others] - final.scores[winner])
+    held_out = judge.held_out(final.models[winner])
+    return Fit(solutions, chosen, options, seed, held_out, runners_up, judge.data)
 
 
-def _polished(stage: Stage, model: Model) -> tuple[Shooting, Model]:
+def _finalists(final: Stage, judge: Judge) -> np.ndarray:
+    """The places of the models that could win, best first once their faults are counted."""
+    settings = final.objective.settings.series
+    simple = final.ranked(final.objective.guesses.tiers()[0])
+    simple = simple[final.sizes[simple] <= final.sizes[0]][: settings.simple_finalists]
+    places = np.union1d(final.ranked()[: settings.finalists], simple)
+    places = places[final.scores[places] < final.scores[0] + 2 * settings.forfeit]
+    scores = final.scores[places] + settings.forfeit * judge.faults(final.models[places])
+    places = places[np.argsort(scores, kind="stable")]
+    skilful = places[judge.has_skill(final.models[places])]
+    return skilful if len(skilful) else np.array([final.by_size().get(0, places[0])])
+
+
+def _held_out_errors(
+    trained: Stage, final: Stage, judge: Judge, models: Candidates, chosen: int
+) -> np.ndarray:
+    """Terms that were chosen with the held-out data in view may flatter.
+
+    So the worse of two errors counts: that of these terms, refitted to the training data, and that
+    of the terms which the training data alone chose.
+    """
+    objective = trained.objective
+    starts, task = objective.adopt(models, final.objective), Task(objective, trained.criterion.gain)
+    refitted = refit([task], [starts], objective.settings.series.carry_iterations)[0][0]
+    errors = np.where(refitted.loss < np.inf, judge.errors(refitted, judge.stretches), np.inf)
+    sizes, by_size = models.support[:, : objective.weight_count].sum(1), trained.by_size()
+    blind = {k: by_size[size] for k, size in enumerate(sizes) if size and size in by_size}
+    if sizes[chosen]:
+        blind[chosen] = 0
+    if blind:
+        rivals = judge.errors(trained.models[list(blind.values())], judge.stretches)
+        errors[list(blind)] = np.maximum(errors[list(blind)], rivals)
+    return errors
+
+
+def _polished(stage: Stage, model: Candidates) -> tuple[Shooting, Candidates]:
     """Converged with an accurate solver and, in windows, with stiff joints."""
-    problem = stage.shooting(None if stage.free else STIFF, coarsest=1e-7)
-    start = problem.through(model, stage.problem.path(model))
-    polished = refit(problem, start, 0.1 * NEGLIGIBLE / stage.search.score.samples, 12)
-    return (problem, polished) if polished else (stage.problem, model)
+    objective, settings = stage.objective, stage.objective.settings.series
+    stiffness = None if objective.is_free else settings.stiff
+    accurate = replace(objective, stiffness=stiffness, is_accurate=True)
+    task = Task(accurate, stage.criterion.gain / 10)
+    polished = refit([task], [model[None]], settings.first_iterations)[0][0][0]
+    return (accurate, polished) if np.isfinite(polished.loss) else (objective, model)

@@ -1,15 +1,18 @@
 """The result of `identify`."""
 
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 import numpy as np
+import torch
 
 from xai_rebel.core import printing
 from xai_rebel.core.equations import Equations
 from xai_rebel.core.front import OnAFront, r_squared
 from xai_rebel.core.plain import plain
 from xai_rebel.core.trajectories import Trajectories
+from xai_rebel.fitting.confirmation import describe_gap, solver_gap
 from xai_rebel.identification.spikes import describe_spikes
 
 
@@ -86,8 +89,13 @@ class Fit(OnAFront[Solution]):
     def dynamics_found(self) -> bool:
         return self.size > 0
 
+    @cached_property
+    def solver_gap(self) -> float | None:
+        """How far an independent solver's steps from the data lie from ours. A map has none."""
+        return solver_gap(self.system, torch.cat(self.data.states), torch.cat(self.data.inputs))
+
     def to_dict(self) -> dict[str, Any]:
-        extras = {"held_out": self.held_out, "runners_up": self.runners_up}
+        extras = {name: getattr(self, name) for name in ("held_out", "runners_up", "solver_gap")}
         return super().to_dict() | plain(extras) | {"dynamics_found": self.dynamics_found}
 
     def __str__(self) -> str:
@@ -122,7 +130,8 @@ class Fit(OnAFront[Solution]):
             > 0.01,
             "Run far past the data, the equations grow without bound.": not self.model.is_bounded,
         }
-        return [text for text, applies in cautions.items() if applies] + spikes
+        raised = [text for text, applies in cautions.items() if applies]
+        return raised + describe_gap(self.solver_gap) + spikes
 
     def _table(self) -> list[str]:
         rows = [("equation", "term", "coefficient", "firmness", "")]

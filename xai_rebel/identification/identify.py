@@ -9,21 +9,20 @@ import numpy as np
 from xai_rebel.core import terms as families
 from xai_rebel.core.device import use_device
 from xai_rebel.core.errors import InputError
+from xai_rebel.core.library import TIME
 from xai_rebel.core.progress import report_progress
 from xai_rebel.core.system import Kind
 from xai_rebel.core.terms import Offer, Terms
 from xai_rebel.core.threads import single_threaded_blas
 from xai_rebel.core.trajectories import Trajectories, as_trajectories
-from xai_rebel.identification import engine, holdout
+from xai_rebel.fitting.samples import Samples
+from xai_rebel.fitting.settings import Settings, departures
+from xai_rebel.fitting.starts.guesses import Guesses, weak_forms
+from xai_rebel.identification import holdout, stages
 from xai_rebel.identification.assessment import Judge, assess
-from xai_rebel.identification.engine import Stage
 from xai_rebel.identification.fit import Fit
 from xai_rebel.identification.published import fit_as_published, published_terms
-from xai_rebel.identification.samples import Samples
-from xai_rebel.identification.starts import Starts, weak_forms
 from xai_rebel.identification.thresholds import Variant
-
-REAL_MISFIT, DECISIVE = 1e-5, 12.0
 
 
 def identify(
@@ -39,6 +38,7 @@ def identify(
     variant: Variant | None = None,
     names: Sequence[str] | None = None,
     input_names: Sequence[str] | None = None,
+    settings: Settings | None = None,
     seed: int = 0,
     device: str | None = None,
 ) -> Fit:
@@ -47,7 +47,7 @@ def identify(
     `x` is a `(time, variable)` array, tensor or DataFrame, or a list of them, sampled every `dt`
     or at `times`; NaN marks a missing sample. Each row of `inputs` is held until the next sample.
     `terms` replaces the default library. `refine=False` runs REBEL as published, and `variant`
-    picks a cell of its ablation.
+    picks a cell of its ablation. `settings` changes the numbers that tune the search.
     """
     if kind not in ("flow", "map"):
         raise InputError(f"kind is {kind!r}: choose 'flow' or 'map'.")
@@ -64,66 +64,46 @@ def identify(
         names=names,
         input_names=input_names,
     )
-    samples = Samples.of(data, kind)
+    settings = settings or Settings()
+    if refine and variant is not None:
+        settings = variant.applied_to(settings)
+    samples = Samples.of(data, kind, settings)
     width = len(data.names) + len(data.input_names)
-    library = terms or (families.default(width) if refine else published_terms(width))
-    variant = variant or (Variant(rounds=1, batch=32) if refine else Variant())
-    settings = {
+    library = terms or (_default_terms(width, kind, settings) if refine else published_terms(width))
+    options = {
         "terms": repr(library),
         "refine": refine,
-        "variant": asdict(variant),
+        "variant": asdict(variant or Variant()) if variant or not refine else None,
         "max_terms": max_terms,
+        "search": departures(settings),
     }
     with use_device(device), single_threaded_blas(), np.errstate(all="ignore"):
-        offer = _offer(library, data, samples)
-        if not refine:
-            return fit_as_published(
-                samples, data, offer, terms is None, variant, settings, seed
-            ).capped(max_terms)
-        training, stretches = holdout.split(samples)
-        trained, final = _search(training, samples, offer, variant, seed)
-        if terms is None and width == 1 and kind == "flow" and _is_strained(final):
-            timed = families.polynomials(1) + families.time(1)
-            rivals = _search(training, samples, _offer(timed, data, samples), variant, seed)
-            if _needs_time(final, rivals[1]):
-                (trained, final), settings = rivals, settings | {"terms": repr(timed)}
-        report_progress("Measuring on held-out data", 0.95)
-        fit = assess(trained, final, Judge.of(final, data, stretches), settings, seed)
+        values = np.hstack([samples.values, samples.inputs])
+        offer = library.offer(data.names, data.input_names, values, float(np.ptp(samples.times)))
+        if refine:
+            fit = _refined(samples, data, offer, options, seed)
+        else:
+            widen = terms is None
+            fit = fit_as_published(samples, data, offer, widen, variant or Variant(), options, seed)
     return fit.capped(max_terms)
 
 
-def _offer(terms: Terms, data: Trajectories, samples: Samples) -> Offer:
-    values = np.hstack([samples.values, samples.inputs])
-    return terms.offer(data.names, data.input_names, values, float(np.ptp(samples.times)))
+def _default_terms(width: int, kind: Kind, settings: Settings) -> Terms:
+    """The run of one autonomous flow is monotone, so a lone variable may need the time as well."""
+    if width == 1 and kind == "flow" and settings.series.time_for_a_lone_variable:
+        return families.default(width) + Terms((lambda _: [(TIME, 2.5)],), "t")
+    return families.default(width)
 
 
-def _search(
-    training: Samples, samples: Samples, offer: Offer, variant: Variant, seed: int
-) -> tuple[Stage, Stage]:
-    """The search on the training samples, and its continuation on all."""
+def _refined(
+    samples: Samples, data: Trajectories, offer: Offer, options: dict[str, Any], seed: int
+) -> Fit:
+    """The search on the training samples, its continuation on all, and the measure of both."""
     report_progress("Regression", 0.0)
+    training, stretches = holdout.split(samples)
     training = holdout.thinned(training)
-    starts = Starts(offer, weak_forms(training))
-    trained = engine.tighten(
-        engine.discover(training, starts, variant, np.random.default_rng(seed))
-    )
-    return trained, engine.extend(trained, samples)
-
-
-def _is_strained(stage: Stage) -> bool:
-    best = stage.search.best
-    is_involved = best.size > 3 or best.support[:, ~stage.starts.offer.simple].any()
-    return best.loss > REAL_MISFIT and bool(is_involved)
-
-
-def _needs_time(autonomous: Stage, timed: Stage) -> bool:
-    """One autonomous equation can neither start from rest nor turn around, as a ball does."""
-    paths = [stage.problem.path(stage.search.best) for stage in (autonomous, timed)]
-    speeds = np.diff(paths[1][timed.samples.trials[0], 0])
-    turns = speeds.min() * speeds.max() < 0 or abs(speeds[0]) < 2 * abs(speeds[-1]) / len(speeds)
-    ours, theirs = (
-        autonomous.search.score.misfit(autonomous.problem.loss_along(path))
-        + stage.search.score.cost(stage.search.best.support)
-        for path, stage in zip(paths, (autonomous, timed), strict=True)
-    )
-    return bool(turns and theirs < ours - DECISIVE)
+    guesses = Guesses.of(offer, weak_forms(training), samples.settings)
+    trained = stages.tighten(stages.discover(training, guesses, np.random.default_rng(seed)))
+    final = stages.extend(trained, samples)
+    report_progress("Measuring on held-out data", 0.95)
+    return assess(trained, final, Judge(final.objective, data, stretches), options, seed)

@@ -4,17 +4,17 @@ from typing import Any
 
 import numpy as np
 
-from xai_rebel.core import printing
 from xai_rebel.core.progress import report_progress
 from xai_rebel.core.terms import Offer, Terms, polynomials
 from xai_rebel.core.trajectories import Trajectories
+from xai_rebel.fitting.front import trade_offs
+from xai_rebel.fitting.samples import Samples
+from xai_rebel.fitting.starts.guesses import Guesses
+from xai_rebel.fitting.starts.regression import WeakForm
 from xai_rebel.identification import holdout
 from xai_rebel.identification.assessment import Judge
-from xai_rebel.identification.engine import Stage
-from xai_rebel.identification.fit import Fit, RunnerUp, Solution
-from xai_rebel.identification.regression import WeakForm
-from xai_rebel.identification.samples import Samples
-from xai_rebel.identification.starts import Starts
+from xai_rebel.identification.fit import Fit, Solution
+from xai_rebel.identification.shooting import Shooting
 from xai_rebel.identification.thresholds import ThresholdSearch, Variant
 from xai_rebel.identification.weighting import Weighting
 
@@ -29,7 +29,7 @@ def fit_as_published(
     offer: Offer,
     widen: bool,
     variant: Variant,
-    settings: dict[str, Any],
+    options: dict[str, Any],
     seed: int,
 ) -> Fit:
     """Searches on the training part alone, so that the held-out error is of these very models.
@@ -39,49 +39,25 @@ def fit_as_published(
     report_progress("Searching thresholds", 0.1)
     training, stretches = holdout.split(samples)
     training = holdout.thinned(training)
-    starts = Starts(offer, [WeakForm(training, training.guess, 1)])
-    rng, tiers = np.random.default_rng(seed), starts.tiers()
-    searches = [
-        ThresholdSearch(training, starts, tier, variant).run(rng)
-        for tier in (tiers if widen else tiers[-1:])
-    ]
-    search, candidates = searches[0], [c for each in searches for c in each.candidates.values()]
-    finalists = search.finalists(candidates)
-    judge = Judge.of(
-        Stage(samples, starts, Weighting.from_roughness(samples), None), data, stretches
+    guesses = Guesses.of(offer, [WeakForm(training, training.guess, 1)], samples.settings)
+    fitted, whole = (
+        Shooting(own, guesses, Weighting.from_roughness(own), None) for own in (training, samples)
     )
-    models = [candidate.model for candidate in finalists]
-    winner = next(filter(judge.solvers_agree, models), models[0])
-    front = {winner.size: winner}
-    lowest = np.inf
-    for candidate in sorted(candidates, key=lambda c: (c.model.size, search.bic(c, 0.5))):
-        if candidate.model.loss < lowest:
-            lowest = candidate.model.loss
-            front.setdefault(candidate.model.size, candidate.model)
+    rng, tiers = np.random.default_rng(seed), guesses.tiers()
+    search, *others = (
+        ThresholdSearch(fitted, terms, variant) for terms in (tiers if widen else tiers[-1:])
+    )
+    scored = sum((other.run(rng) for other in others), search.run(rng))
+    finalists, judge = search.finalists(scored), Judge(whole, data, stretches)
+    scored = finalists[:1] + scored
+    kept = trade_offs(search.sizes(scored), scored.models.loss, 0, 1.0)
+    models = scored.models[kept]
+    errors = [judge.errors(models, own).tolist() for own in (samples.trials, stretches)]
     solutions = tuple(
-        Solution(
-            judge.system(model),
-            (),
-            judge.error(model, samples.trials),
-            judge.error(model, stretches),
-            judge.is_bounded(model),
-        )
-        for _, model in sorted(front.items())
+        Solution(judge.system(model), (), *measures)
+        for model, *measures in zip(models, *errors, judge.is_bounded(models).tolist(), strict=True)
     )
-    runners_up = tuple(
-        RunnerUp(
-            tuple(printing.sides(judge.system(c.model), printing.DIGITS)),
-            search.bic(c, 0.5) - search.bic(finalists[0], 0.5),
-        )
-        for c in finalists
-        if c.model is not winner
-    )
-    return Fit(
-        solutions,
-        sorted(front).index(winner.size),
-        settings,
-        seed,
-        judge.held_out(winner),
-        runners_up,
-        data,
-    )
+    scores = search.bic(finalists, 0.5)
+    runners_up = judge.runners_up(finalists.models[1:], scores[1:] - scores[0])
+    held_out = judge.held_out(scored.models[0])
+    return Fit(solutions, kept.index(0), options, seed, held_out, runners_up, data)

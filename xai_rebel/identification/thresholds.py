@@ -4,23 +4,22 @@ Thresholded least squares proposes models, a free run scores them by the BIC of
 α·L2 + (1 − α)·Wasserstein, and Bayesian optimisation searches the thresholds and α.
 """
 
-from collections.abc import Collection
-from dataclasses import dataclass
-from typing import Any, Literal, Self, get_args
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Literal, get_args
 
 import numpy as np
 
-from xai_rebel.core import rollout
 from xai_rebel.core.distances import sinkhorn, wasserstein
 from xai_rebel.core.errors import InputError
-from xai_rebel.identification.bayes import rank_by_promise
-from xai_rebel.identification.least_squares import EXACT, Model
-from xai_rebel.identification.samples import Samples
-from xai_rebel.identification.starts import Starts
+from xai_rebel.fitting import proposals
+from xai_rebel.fitting.population import Candidates, first_of_each
+from xai_rebel.fitting.settings import Settings
+from xai_rebel.fitting.starts.regression import ThresholdPath
+from xai_rebel.identification.shooting import Shooting
 
 ErrorName = Literal["derivative", "trajectory", "wasserstein", "mixed"]
-ALPHA_RANGE = 0.1, 0.9
-POOL, LEADERS = 512, 4
+LEADERS_PER_ALPHA = 2
 
 
 @dataclass(frozen=True)
@@ -43,140 +42,141 @@ class Variant:
                 "The search is empty: give rounds of 0 or more, and batch of 2 or more."
             )
 
-
-@dataclass(frozen=True)
-class Candidate:
-    """A thresholded model. Its errors are relative to those of a constant."""
-
-    model: Model  # its loss is the error along time
-    derivative: float
-    transport: float
-    run: np.ndarray  # standardised states
-
-
-class ThresholdSearch:
-    """Each equation has finitely many supports along its threshold, so scores are cached."""
-
-    def __init__(
-        self,
-        samples: Samples,
-        starts: Starts,
-        allowed: np.ndarray,
-        variant: Variant,
-    ) -> None:
-        self.samples, self.library, self.variant = samples, starts.library, variant
-        self._blank, self._regression = starts.blank, starts.regressions[0]
-        self._paths = [
-            self._regression.threshold_path(i, allowed) for i in range(len(samples.scale))
-        ]
-        self._shared = np.unique([threshold for path in self._paths for threshold, _ in path])
-        self._solved: dict[tuple[int, int], tuple[np.ndarray, float]] = {}
-        self._starts = samples.guess[samples.bounds[:-1]]
-        self._truth = samples.filled(samples.values) / samples.scale
-        self.candidates: dict[tuple[int, ...], Candidate] = {}
-
-    def run(self, rng: np.random.Generator) -> Self:
-        """A random batch, then one batch per round; α is a point's last coordinate."""
-        width = 1 + (len(self._paths) if self.variant.thresholds == "per_equation" else 1)
-        points = np.empty((0, width))  # one for each candidate, in their order
-        for turn in range(self.variant.rounds + 1):
-            tried = list(self.candidates.values())
-            pool, is_guided = rng.random((POOL, width)), turn and self.variant.optimiser == "bayes"
-            if is_guided:
-                # Half of the pool varies the leaders in a few coordinates, as good points cluster.
-                best = np.argsort([self.bic(candidate, 0.5) for candidate in tried])[:LEADERS]
-                leaders = points[rng.choice(best, POOL // 2)]
-                kept = rng.random(leaders.shape) > 1.5 / width
-                pool[: POOL // 2][kept] = leaders[kept]
-            fresh = {
-                key: point for point in pool if (key := self._key(point)) not in self.candidates
-            }
-            keys, pool = list(fresh), np.array(list(fresh.values()))
-            if not keys:
-                break
-            order = np.arange(len(keys))
-            if is_guided and len(keys) > self.variant.batch:
-                order = rank_by_promise(points, self._regrets(tried, points[:, -1]), pool)
-            chosen = order[: self.variant.batch]
-            self._evaluate([keys[k] for k in chosen])
-            points = np.vstack([points, pool[chosen]])
-        return self
-
-    def _regrets(self, tried: list[Candidate], shares: np.ndarray) -> np.ndarray:
-        """Each one's score less the best under its own α, so that no α is better as such."""
-        alphas = np.interp(shares, (0, 1), ALPHA_RANGE)
-        scores = np.array([np.broadcast_to(self.bic(c, alphas), len(alphas)) for c in tried])
-        scores = scores.clip(max=1e300)
-        return scores.diagonal() - scores.min(0)
-
-    def bic(self, candidate: Candidate, alpha: Any, transport: float | None = None) -> Any:
-        """For one α or an array of them."""
-        transport = candidate.transport if transport is None else transport
-        error = {
-            "derivative": candidate.derivative,
-            "trajectory": candidate.model.loss,
-            "wasserstein": transport,
-            "mixed": alpha * candidate.model.loss + (1 - alpha) * transport,
-        }[self.variant.error]
-        count = len(self._truth)
-        return count * np.log(error + EXACT) + candidate.model.size * np.log(count)
-
-    def finalists(self, candidates: Collection[Candidate], per_alpha: int = 2) -> list[Candidate]:
-        """The leaders under several α, best first by Sinkhorn and a fixed, even mix.
-
-        Wasserstein never exceeds L2, so an α that graded itself would slide to its lower bound.
-        """
-        leaders = {
-            leader.model.support.tobytes(): leader
-            for alpha in np.linspace(*ALPHA_RANGE, 3)
-            for leader in sorted(candidates, key=lambda c: self.bic(c, alpha))[:per_alpha]
-        }
-        if self.variant.error in ("derivative", "trajectory"):
-            return sorted(leaders.values(), key=lambda candidate: self.bic(candidate, 0.5))
-        transports = sinkhorn(self._truth, (c.run for c in leaders.values())) / len(self._paths)
-        pairs = zip(leaders.values(), transports, strict=True)
-        return [c for c, _ in sorted(pairs, key=lambda pair: self.bic(pair[0], 0.5, pair[1]))]
-
-    def _key(self, point: np.ndarray) -> tuple[int, ...]:
-        """Coordinates count supports rather than thresholds, which span many decades."""
-        if self.variant.thresholds == "per_equation":
-            return tuple(int(u * len(path)) for u, path in zip(point, self._paths, strict=False))
-        threshold = self._shared[int(point[0] * len(self._shared))]
-        return tuple(sum(low <= threshold for low, _ in path) - 1 for path in self._paths)
-
-    def _solution(self, equation: int, place: int) -> tuple[np.ndarray, float]:
-        if (equation, place) not in self._solved:
-            problem = equation, self._paths[equation][place][1]
-            self._solved[equation, place] = (
-                self._regression.solve(*problem),
-                self._regression.misfit(*problem),
-            )
-        return self._solved[equation, place]
-
-    def _evaluate(self, keys: list[tuple[int, ...]]) -> None:
-        samples, size = self.samples, len(self._paths)
-        solutions = [[self._solution(*pair) for pair in enumerate(key)] for key in keys]
-        weights = np.array([[weights for weights, _ in own] for own in solutions])
-        parameters = np.tile(self._blank, (len(keys), 1))
-        parameters[:, : self.library.weight_count] = weights.reshape(len(keys), -1)
-        columns = self.library.columns(np.count_nonzero(weights, axis=0) > 0)
-        runs = rollout.roll_out(
-            self.library.program(columns),
-            np.repeat(parameters[:, columns], len(self._starts), axis=0),
-            np.tile(self._starts, (len(keys), 1)),
-            rollout.spans_of(*np.tile([samples.bounds[:-1], np.diff(samples.bounds)], len(keys))),
-            samples.times,
-            samples.inputs,
-            rollout.scheme_for(samples.kind, 1e-4),
-            samples.limits(1e-4),
+    def applied_to(self, settings: Settings) -> Settings:
+        """For the refined search, which takes the optimiser and the extent of its rounds."""
+        rounds = replace(settings.series.rounds, count=self.rounds + 1, batch=self.batch)
+        return replace(
+            settings,
+            rebel=replace(settings.rebel, optimiser=self.optimiser),
+            series=replace(settings.series, rounds=rounds),
         )
-        for k, run in enumerate(runs.reshape(len(keys), -1, size) / samples.scale):
-            along = np.nan_to_num(np.mean((run - self._truth) ** 2), nan=np.inf, posinf=np.inf)
-            transport = wasserstein(self._truth, run) / size
-            derivative = float(np.mean([misfit for _, misfit in solutions[k]]))
-            self.candidates[keys[k]] = Candidate(
-                Model(parameters[k], weights[k] != 0, np.empty(0), float(along)),
-                derivative,
-                transport,
-                run,
-            )
+
+
+@dataclass(frozen=True, eq=False)
+class Scored:
+    """Thresholded models, with errors relative to those of a constant. Their loss is along time."""
+
+    models: Candidates
+    derivative: np.ndarray  # (candidate,)
+    transport: np.ndarray  # (candidate,)
+
+    def __add__(self, other: "Scored") -> "Scored":
+        return Scored(
+            Candidates.joined([self.models, other.models]),
+            np.append(self.derivative, other.derivative),
+            np.append(self.transport, other.transport),
+        )
+
+    def __getitem__(self, places: np.ndarray | slice) -> "Scored":
+        return Scored(self.models[places], self.derivative[places], self.transport[places])
+
+
+@dataclass(frozen=True, eq=False)
+class ThresholdSearch:
+    """Among the masked `terms`, by the free runs of `objective`.
+
+    Each equation has finitely many supports along its threshold, so a point of the search stands
+    for a place on each equation's path.
+    """
+
+    objective: Shooting
+    terms: np.ndarray
+    variant: Variant
+
+    def run(self, rng: np.random.Generator) -> Scored:
+        """A random batch, then one batch per round."""
+        settings, variant = self.objective.settings.rebel, self.variant
+        axes = len(self._paths) if variant.thresholds == "per_equation" else 1
+        scale = settings.published_threshold_scale * axes**0.5
+        length_scales = np.array([scale] * axes + [settings.alpha_scale])
+        points = self._fresh(proposals.draw_pool(np.empty((0, axes + 1)), rng, settings), [])
+        points = points[: variant.batch]
+        scored = self._scored(points)
+        for _ in range(variant.rounds):
+            is_guided = variant.optimiser == "bayes"
+            leaders = np.argsort(self.bic(scored, 0.5))[: settings.leaders * is_guided]
+            pool = self._fresh(proposals.draw_pool(points[leaders], rng, settings), points)
+            if not len(pool):
+                break
+            if is_guided and len(pool) > variant.batch:
+                alphas = proposals.alphas_of(points, settings)
+                losses = proposals.regrets(self.bic(scored, alphas[:, None]).T)
+                pool = pool[
+                    proposals.rank_by_promise(points, losses, pool, length_scales, settings)
+                ]
+            points = np.vstack([points, pool[: variant.batch]])
+            scored += self._scored(pool[: variant.batch])
+        return scored
+
+    def bic(self, scored: Scored, alpha: float | np.ndarray) -> np.ndarray:
+        """`(candidate,)` for one α, and `(α, candidate)` for a column of them."""
+        mixed = alpha * scored.models.loss + (1 - alpha) * scored.transport
+        error = {
+            "derivative": scored.derivative,
+            "trajectory": scored.models.loss,
+            "wasserstein": scored.transport,
+            "mixed": mixed,
+        }[self.variant.error]
+        count, sizes = len(self._truth), self.sizes(scored)
+        bic = count * np.log(error + self.objective.settings.solver.exact) + sizes * np.log(count)
+        return np.broadcast_to(bic, mixed.shape)
+
+    def sizes(self, scored: Scored) -> np.ndarray:
+        return scored.models.support[:, : self.objective.weight_count].sum(1)
+
+    def finalists(self, scored: Scored) -> Scored:
+        """The leaders under several α, best first by Sinkhorn and a fixed, even mix."""
+        alphas = np.linspace(*self.objective.settings.rebel.alpha_range, 3)
+        places = np.argsort(self.bic(scored, alphas[:, None]), kind="stable")[:, :LEADERS_PER_ALPHA]
+        leaders = scored[places.ravel()]
+        leaders = leaders[first_of_each(leaders.models.keys)]
+        if self.variant.error in ("wasserstein", "mixed"):
+            transport = sinkhorn(self._truth, self._runs(leaders.models)) / len(self._paths)
+            leaders = replace(leaders, transport=transport)
+        return leaders[np.argsort(self.bic(leaders, 0.5), kind="stable")]
+
+    @cached_property
+    def _paths(self) -> list[ThresholdPath]:
+        regression, equations = self.objective.guesses.regressions[0], self.objective.library.names
+        return [regression.threshold_path(i, self.terms) for i in range(len(equations))]
+
+    @cached_property
+    def _truth(self) -> np.ndarray:
+        samples = self.objective.samples
+        return samples.filled(samples.values) / samples.scale
+
+    def _places(self, points: np.ndarray) -> np.ndarray:
+        """`(point, equation)`. Coordinates count supports, as thresholds span many decades."""
+        if self.variant.thresholds == "per_equation":
+            return (points[:, :-1] * [len(path.thresholds) for path in self._paths]).astype(int)
+        shared = np.unique(np.concatenate([path.thresholds for path in self._paths]))
+        thresholds = shared[(points[:, 0] * len(shared)).astype(int)]
+        places = [np.searchsorted(path.thresholds, thresholds, "right") for path in self._paths]
+        return np.transpose(places) - 1
+
+    def _fresh(self, pool: np.ndarray, tried: np.ndarray | list) -> np.ndarray:
+        """One point of the pool for each model that has not been tried."""
+        places = self._places(np.vstack([*tried, *pool]))
+        firsts = first_of_each([own.tobytes() for own in places]) - len(tried)
+        return pool[firsts[firsts >= 0]]
+
+    def _runs(self, models: Candidates) -> np.ndarray:
+        rough = self.objective.adopt(models.with_loss(np.ones(len(models))), None)
+        return self.objective.paths(rough) / self.objective.samples.scale
+
+    def _scored(self, points: np.ndarray) -> Scored:
+        library, pairs = (
+            self.objective.library,
+            list(zip(self._paths, self._places(points).T, strict=True)),
+        )
+        weights = np.stack([path.weights[places] for path, places in pairs], 1)
+        parameters = np.tile(self.objective.guesses.blank, (len(points), 1))
+        library.weights(parameters)[:] = weights
+        unscored = np.empty((len(points), 0)), np.ones(len(points))
+        models = Candidates(parameters, library.support(weights != 0), *unscored)
+        runs = self._runs(models)
+        return Scored(
+            models.with_loss(np.mean((runs - self._truth) ** 2, (1, 2))),
+            np.mean([path.misfits[places] for path, places in pairs], 0),
+            np.array([wasserstein(self._truth, run) for run in runs]) / len(self._paths),
+        )

@@ -2,59 +2,62 @@
 
 import numpy as np
 import sympy
-from scipy.special import logsumexp
-from scipy.stats import t as student
+from scipy.special import logsumexp, stdtrit
 
 from xai_rebel.core.printing import term_text
+from xai_rebel.fitting.moves import Moves
+from xai_rebel.fitting.population import Candidates, key_of
 from xai_rebel.identification.fit import Term
-from xai_rebel.identification.front import Search
-from xai_rebel.identification.moves import Moves
+from xai_rebel.identification.shooting import Shooting
+from xai_rebel.identification.stages import Stage
 
 # Twice the log-likelihood by which a replacement may fit worse and still count as equal.
 INDISTINGUISHABLE = 4.0
-MOST_CHECKED = 40
+RIVAL_TERMS = 64
 
 
-def describe_terms(moves: Moves, search: Search) -> tuple[Term, ...]:
-    """From the model's neighbours, to first order and with correlated residuals counted once."""
-    library, criterion, model = search.library, search.score, moves.model
-    shapes = dict(
-        zip(library.shapes, map(sympy.Float, model.parameters[library.weight_count :]), strict=True)
-    )
+def describe_terms(objective: Shooting, model: Candidates, stage: Stage) -> tuple[Term, ...]:
+    """From the model's neighbours, to first order and with correlated residuals counted once.
 
-    def text(flat: int) -> str:
-        return term_text(library.terms[flat % len(library.terms)].xreplace(shapes))
+    Firmness is the model's posterior probability, exp(−score / 2) normalised, among itself and
+    the neighbours that drop or replace the term.
+    """
+    library, criterion = objective.library, stage.criterion
+    moves = Moves.of(objective, model, objective.promising(model, RIVAL_TERMS))
+    if moves is None:
+        return ()
+    values = map(sympy.Float, model.parameters[library.weight_count :])
+    shapes = dict(zip(library.shapes, values, strict=True))
+
+    def text(weight: int) -> str:
+        return term_text(library.terms[weight % len(library.terms)].xreplace(shapes))
 
     freedom = max(criterion.samples - len(moves.variances) - len(library.names), 2.0)
-    spreads = student.ppf(0.975, freedom) * np.sqrt(moves.variances * model.loss / freedom)
-    scores, misfits = criterion.of_moves(moves), criterion.misfit(moves.losses)
-    for row, column in np.argwhere(scores[:-1] < scores[-1, -1] + INDISTINGUISHABLE)[:MOST_CHECKED]:
-        # Where the search has refitted a close neighbour, its outcome beats the prediction.
-        if known := search.seen.get(moves.apply(row, column).support.tobytes()):
-            scores[row, column] = (
-                scores[-1, -1] + criterion(known) - criterion(search.seen[model.support.tobytes()])
-            )
+    spreads = stdtrit(freedom, 0.975) * np.sqrt(moves.variances * model.loss / freedom)
+    gaps, misfits = _score_gaps(moves, stage), criterion.misfit(moves.losses)
+    fits_as_well = misfits < misfits[-1, -1] + INDISTINGUISHABLE
     terms = []
-    for row, flat in enumerate(moves.drops[:-1]):
-        equation, value = flat // len(library.terms), float(model.parameters[flat])
-        alike = misfits[row, :-1] < misfits[-1, -1] + INDISTINGUISHABLE
+    for row, weight in enumerate(moves.drops[:-1]):
+        equation, value = weight // len(library.terms), float(model.parameters[weight])
+        name, spread = library.names[equation], float(spreads[row])
         # A costlier term can always mimic a simpler one, as sin(k x) does x: that is no news.
-        alike &= scores[row, :-1] < scores[-1, -1] + 2 * INDISTINGUISHABLE
-        needed = misfits[row, -1] >= misfits[-1, -1] + INDISTINGUISHABLE
-        rivals = [k for k in np.argsort(scores[row, :-1]) if alike[k] and needed]
-        against = logsumexp(np.append(scores[-1, -1] - scores[row], 0.0) / 2)
-        terms.append(
-            Term(
-                library.names[equation],
-                text(flat),
-                value,
-                (value - float(spreads[row]), value + float(spreads[row])),
-                float(np.exp(-against)),
-                tuple(
-                    text(moves.adds[k])
-                    for k in rivals
-                    if moves.adds[k] // len(library.terms) == equation
-                ),
-            )
-        )
+        is_rival = fits_as_well[row] & (gaps[row] < 2 * INDISTINGUISHABLE) & ~fits_as_well[row, -1]
+        is_rival &= moves.adds // len(library.terms) == equation
+        rivals = tuple(text(moves.adds[k]) for k in np.argsort(gaps[row]) if is_rival[k])
+        firmness = float(np.exp(-logsumexp(np.append(-gaps[row], 0.0) / 2)))
+        # A map is fitted as its change, and printed as its next state.
+        value += objective.samples.kind == "map" and text(weight) == name
+        interval = value - spread, value + spread
+        terms.append(Term(name, text(weight), value, interval, firmness, rivals))
     return tuple(terms)
+
+
+def _score_gaps(moves: Moves, stage: Stage) -> np.ndarray:
+    """By how much each neighbour is worse. Where a close one was refitted, that outcome counts."""
+    scores = moves.scores(stage.criterion)
+    gaps, own = scores - scores[-1, -1], stage.scores[stage.places[moves.model.keys[0]]]
+    rows, columns = np.nonzero(gaps[:-1] < INDISTINGUISHABLE)
+    for row, column, support in zip(rows, columns, moves.supports(rows, columns), strict=True):
+        if (place := stage.places.get(key_of(support))) is not None:
+            gaps[row, column] = stage.scores[place] - own
+    return gaps

@@ -4,16 +4,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from xai_rebel.identification.samples import Samples
-from xai_rebel.identification.shooting import persistence
-from xai_rebel.identification.smoothing import NORMAL_MEDIAN
-
-# Before any fit, misfit of this many standard deviations is expected on top of the noise.
-FIRST_MISFIT = 0.01
-WHITE = 0.4
-STRONGEST_ANCHOR = 300.0
-# Twice the log-likelihood that noise must gain by growing with the signal.
-SIGNIFICANT = 12.0
+from xai_rebel.fitting.samples import Samples
+from xai_rebel.fitting.smoothing import NORMAL_MEDIAN
 
 
 @dataclass(frozen=True)
@@ -35,20 +27,24 @@ class Weighting:
 
     @classmethod
     def from_roughness(cls, samples: Samples) -> "Weighting":
+        settings = samples.settings.series
+        pairs = zip(samples.roughness.T, samples.guess.T, strict=True)
         constant, proportional = np.transpose(
-            list(map(_noise_model, samples.roughness.T, samples.guess.T))
+            [_noise_model(*pair, settings.significant) for pair in pairs]
         )
         # Where the sampling is coarse, roughness is mostly signal.
         noise = np.mean((constant + proportional * samples.guess**2) / samples.scale**2)
-        if not samples.is_resolved and (samples.kind == "map" or noise > 0.05):
+        if not samples.is_resolved and (samples.kind == "map" or noise > settings.coarse_noise):
             constant, proportional, noise = 0 * constant, 0 * proportional, 0.0
-        misfit = (FIRST_MISFIT**2 + 0.03 * noise) * samples.scale**2
+        misfit = (
+            settings.first_misfit**2 + settings.first_misfit_of_noise * noise
+        ) * samples.scale**2
         return cls(constant + misfit, proportional, np.ones_like(constant), False, noise)
 
     @classmethod
     def from_residuals(cls, samples: Samples, path: np.ndarray) -> "Weighting":
         """White residuals are noise, modelled per variable; smooth ones are misfit, and pooled."""
-        residuals = samples.values - path
+        residuals, settings = samples.values - path, samples.settings.series
         pooled = np.nanmean((residuals / samples.scale) ** 2) + 1e-12
         constant, proportional = pooled * samples.scale**2, np.zeros_like(samples.scale)
         anchor, first_rows = np.ones_like(constant), samples.bounds[:-1, None] + np.arange(8)
@@ -56,20 +52,34 @@ class Weighting:
             np.mean(samples.roughness.take(first_rows, 0, mode="clip") ** 2, axis=(0, 1))
         )
         for i, (miss, x) in enumerate(zip(residuals.T, path.T, strict=True)):
-            level, slope = _noise_model(miss, x)
+            level, slope = _noise_model(miss, x, settings.significant)
             level += 1e-2 * np.nanmean(miss**2) + 1e-4 * constant[i]
-            if pooled > 1e-9 and persistence(miss / np.sqrt(level + slope * x**2)) < WHITE:
+            if pooled > 1e-9 and persistence(miss / np.sqrt(level + slope * x**2)) < settings.white:
                 constant[i], proportional[i] = level, slope
             elif samples.is_resolved:
                 anchor[i] = np.clip(
-                    constant[i] ** 0.5 / (first_noise[i] + 1e-300), 1, STRONGEST_ANCHOR
+                    constant[i] ** 0.5 / (first_noise[i] + 1e-300), 1, settings.strongest_anchor
                 )
         return cls(
-            constant, proportional, anchor, persistence(residuals / samples.scale) < WHITE, pooled
+            constant,
+            proportional,
+            anchor,
+            persistence(residuals / samples.scale) < settings.white,
+            pooled,
         )
 
 
-def _noise_model(residuals: np.ndarray, signal: np.ndarray) -> tuple[float, float]:
+def persistence(residuals: np.ndarray) -> float:
+    """Correlation of neighbouring residuals: 0 for noise, near 1 for misfit."""
+    jumps = np.diff(residuals, axis=0)
+    if np.isnan(jumps).all():
+        return 0.0
+    return float(1 - np.nanmean(jumps**2) / (2 * np.nanmean(residuals**2) + 1e-300))
+
+
+def _noise_model(
+    residuals: np.ndarray, signal: np.ndarray, significant: float
+) -> tuple[float, float]:
     """The constant and proportional variance, by a likelihood with heavy tails for outliers."""
     seen = ~np.isnan(residuals)
     squares, power = residuals[seen] ** 2 + 1e-300, np.mean(signal[seen] ** 2)
@@ -77,6 +87,6 @@ def _noise_model(residuals: np.ndarray, signal: np.ndarray) -> tuple[float, floa
     profiles = shares + (1 - shares) * signal[seen] ** 2 / power
     levels = np.median(squares / profiles, axis=1, keepdims=True) / NORMAL_MEDIAN**2
     deviance = (np.log(levels * profiles) + 7 * np.log1p(squares / (6 * levels * profiles))).sum(1)
-    deviance[0] -= SIGNIFICANT
+    deviance[0] -= significant
     level, share = levels[best := np.argmin(deviance), 0], shares[best, 0]
     return level * share, level * (1 - share) / power

@@ -9,8 +9,8 @@ import torch
 from torch import Tensor
 
 from xai_rebel.core.arrays import device_of, sent_to, zeros
+from xai_rebel.core.compiling import kernel
 from xai_rebel.core.device import has_cuda_kernels
-from xai_rebel.core.kernels import kernel
 from xai_rebel.core.launch import launch, mapped
 from xai_rebel.core.rollout import share_among_cores
 from xai_rebel.core.system import System

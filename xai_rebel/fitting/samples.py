@@ -10,15 +10,12 @@ from xai_rebel.core.errors import InputError
 from xai_rebel.core.kernels import Limits
 from xai_rebel.core.system import Kind
 from xai_rebel.core.trajectories import Trajectories
-from xai_rebel.identification import smoothing
+from xai_rebel.fitting import smoothing
+from xai_rebel.fitting.settings import Settings
 
 MIN_SAMPLES = 12
 MAX_SAMPLES = 2_000_000
 MAX_VARIABLES = 32
-ESCAPE_IN_SCALES = 100.0
-# Solver steps that a candidate may take per sample, on coarse data and on resolved data.
-STEP_BUDGETS = 60.0, 12.0
-NOISE_ORDER = 6
 
 
 @dataclass(frozen=True)
@@ -32,9 +29,10 @@ class Samples:
     bounds: np.ndarray
     scale: np.ndarray  # (state,) standard deviations
     rows: np.ndarray  # each sample's place in the whole data set
+    settings: Settings
 
     @classmethod
-    def of(cls, data: Trajectories, kind: Kind) -> "Samples":
+    def of(cls, data: Trajectories, kind: Kind, settings: Settings) -> "Samples":
         _check_size(data)
         values, inputs = (
             np.concatenate([t.cpu() for t in ts]) for ts in (data.states, data.inputs)
@@ -42,9 +40,8 @@ class Samples:
         times = np.concatenate([data.time_of(k) for k in range(len(data))])
         bounds = np.cumsum([0, *map(len, data.states)])
         _check_channels(data, values, inputs)
-        whole = cls(
-            kind, values, times, inputs, bounds, np.nanstd(values, axis=0), np.arange(len(times))
-        )
+        scale, rows = np.nanstd(values, axis=0), np.arange(len(times))
+        whole = cls(kind, values, times, inputs, bounds, scale, rows, settings)
         if kind == "map" and not np.allclose(whole.intervals, data.dt, rtol=0.01):
             raise InputError(
                 "A map needs evenly spaced times: mark gaps as NaN rows, or fit a flow."
@@ -82,21 +79,21 @@ class Samples:
             bounds=np.cumsum([0, *map(len, kept)]),
         )
 
-    def limits(self, tolerance: float) -> Limits:
-        return Limits(tolerance * self.scale, self._radius, STEP_BUDGETS[self.is_resolved])
+    def limits(self, tolerance: float | np.ndarray) -> Limits:
+        """For one relative tolerance, or a `(model, 1)` array of them."""
+        budget = self.settings.data.step_budgets[self.is_resolved]
+        return Limits(tolerance * self.scale, self._radius, budget)
 
     @cached_property
     def _radius(self) -> np.ndarray:
-        return np.nanmax(np.abs(self.values), axis=0) + ESCAPE_IN_SCALES * self.scale
+        return np.nanmax(np.abs(self.values), axis=0) + self.settings.data.escape * self.scale
 
     @cached_property
     def roughness(self) -> np.ndarray:
+        order = self.settings.data.noise_order
         return np.block(
             [
-                [
-                    smoothing.roughness(self.times[t], x, NOISE_ORDER)[:, None]
-                    for x in self.values[t].T
-                ]
+                [smoothing.roughness(self.times[t], x, order)[:, None] for x in self.values[t].T]
                 for t in self.trials
             ]
         )
@@ -110,7 +107,7 @@ class Samples:
     def smoothed(self) -> np.ndarray:
         """The values with less noise; gaps stay NaN."""
         curves = self.values.copy()
-        for i in np.flatnonzero(self.noise > 1e-6 * self.scale):
+        for i in np.flatnonzero(self.noise > self.settings.data.noise_to_smooth * self.scale):
             for trial in self.trials:
                 curves[trial, i] = smoothing.smooth(
                     self.times[trial], curves[trial, i], self.noise[i]
@@ -132,12 +129,10 @@ class Samples:
         """Samples in which the fastest variable moves by about one standard deviation."""
         jumps, longest = np.diff(self.filled(self.smoothed), axis=0), np.diff(self.bounds).max()
         speed = np.sqrt(np.mean(np.delete(jumps, self.bounds[1:-1] - 1, axis=0) ** 2, axis=0))
-        rough = (self.noise / self.scale).min() > 0.6
-        return (
-            1
-            if rough
-            else int(np.clip(1 / (speed / self.scale + 1e-9).max(), 1, max(longest // 16, 1)))
-        )
+        if (self.noise / self.scale).min() > self.settings.data.noise_of_rough:
+            return 1
+        most = max(longest // self.settings.data.fewest_windows, 1)
+        return int(np.clip(1 / (speed / self.scale + 1e-9).max(), 1, most))
 
     def filled(self, values: np.ndarray) -> np.ndarray:
         """`values` with straight lines across their gaps."""

@@ -4,7 +4,7 @@ Over each sampling interval, Δx = ∫ terms dt for a flow and Δx = terms for a
 sum of such rows holds as well, and sums under smooth windows average the noise away.
 """
 
-from collections.abc import Iterator
+from typing import NamedTuple
 
 import numpy as np
 from scipy import sparse
@@ -12,25 +12,23 @@ from scipy.interpolate import make_interp_spline
 
 from xai_rebel.core import rollout
 from xai_rebel.core.arrays import Array, device_of, namespace, on_host, sent_to, triangle_of, zeros
+from xai_rebel.core.compiling import kernel
 from xai_rebel.core.device import device_for
 from xai_rebel.core.distances import spread_out
-from xai_rebel.core.kernels import kernel
 from xai_rebel.core.launch import launch
 from xai_rebel.core.library import Library
 from xai_rebel.core.teams import own_jobs, own_share
 from xai_rebel.core.terms import Offer
-from xai_rebel.identification.samples import Samples
+from xai_rebel.fitting.samples import Samples
 
 GAUSS_NODES, GAUSS_WEIGHTS = np.polynomial.legendre.leggauss(3)
-MAX_ROWS = 1500
-SHAPE_GRID = 16
 
 
 class WeakForm:
     """Rows for one curve through the samples, each summing about `width` intervals."""
 
     def __init__(self, samples: Samples, curve: np.ndarray, width: int) -> None:
-        self.scale = samples.scale
+        self._grids = samples.settings.data.shape_grids
         parts = [_intervals(samples, curve, trial) for trial in samples.trials]
         *self._points, self._steps, changes = map(np.concatenate, zip(*parts, strict=True))
         windows = _windows(samples, width)
@@ -75,7 +73,7 @@ class WeakForm:
                 continue
             # A forcing frequency has a narrow optimum, so terms of time get a finer grid.
             fine = any(library.is_timed[library.uses_shape[:, shape]])
-            for points in (SHAPE_GRID * (16 if fine else 1), 7, 7):
+            for points in (self._grids[0] ** (2 if fine else 1), *self._grids[1:]):
                 grid = np.geomspace(low, high, points)
                 best = int(np.argmin([misfit(shape, value) for value in grid]))
                 low, high = grid[max(best - 1, 0)], grid[min(best + 1, points - 1)]
@@ -105,10 +103,10 @@ def _intervals(samples: Samples, curve: np.ndarray, trial: slice) -> tuple[np.nd
 
 def _windows(samples: Samples, width: int) -> sparse.csr_array:
     """`(row, interval)` Hann windows, weaker where samples are missing or the curve is unsure."""
-    doubt = np.abs(samples.roughness / samples.scale).sum(1)
-    doubt = doubt + 3 * np.median(doubt) + 1e-12
-    if samples.kind == "map":  # nothing is interpolated
-        doubt[:] = 1.0
+    doubt = np.ones(len(samples.values))
+    if samples.kind == "flow":  # a map interpolates nothing
+        doubt = np.abs(samples.roughness / samples.scale).sum(1)
+        doubt = doubt + 3 * np.median(doubt) + 1e-12
     missing, stride = np.isnan(samples.values).any(1), max(width // 4, 1)
     rows, columns, weights, count = [], [], [], 0
     for number, trial in enumerate(samples.trials):
@@ -124,7 +122,9 @@ def _windows(samples: Samples, width: int) -> sparse.csr_array:
         count += len(covered)
     data, place = np.concatenate(weights), (np.concatenate(rows), np.concatenate(columns))
     shape = count, len(samples.values) - len(samples.trials)
-    return sparse.csr_array((data / data.max(), place), shape)[spread_out(count, MAX_ROWS)]
+    return sparse.csr_array((data / data.max(), place), shape)[
+        spread_out(count, samples.settings.data.regression_rows)
+    ]
 
 
 @kernel
@@ -152,6 +152,14 @@ def _unit_columns(design: Array) -> tuple[Array, np.ndarray]:
 def _orthonormal(design: np.ndarray, normalise: bool = True) -> np.ndarray:
     left, sizes, _ = np.linalg.svd(_unit_columns(design)[0] if normalise else design, False)
     return left[:, sizes > 1e-9]
+
+
+class ThresholdPath(NamedTuple):
+    """One equation's thresholded fits, from the densest to the empty one."""
+
+    thresholds: np.ndarray  # (fit,) the lowest that gives it
+    weights: np.ndarray  # (fit, term)
+    misfits: np.ndarray  # (fit,)
 
 
 class Regression:
@@ -189,8 +197,8 @@ class Regression:
         left = _unit_columns(both - basis @ (basis.T @ both))[0]
         return np.where(support, 0.0, (left[:, -1] @ left[:, :-1]) ** 2)
 
-    def threshold_path(self, equation: int, allowed: np.ndarray) -> list[tuple[float, np.ndarray]]:
-        """The supports of thresholded least squares, each with the lowest threshold that gives it.
+    def threshold_path(self, equation: int, allowed: np.ndarray) -> ThresholdPath:
+        """Sequentially thresholded least squares (Brunton et al. 2016), for every threshold.
 
         Thresholds apply to coefficients of standardised terms, so they have no units.
         """
@@ -210,18 +218,25 @@ class Regression:
             if not path or (support != path[-1][1]).any():
                 path.append((threshold, support))
             threshold = max(next_change, 1.05 * threshold, 1e-6)
-        return path
+        return ThresholdPath(
+            np.array([threshold for threshold, _ in path]),
+            np.array([self.solve(equation, support) for _, support in path]),
+            np.array([self.misfit(equation, support) for _, support in path]),
+        )
 
     def best_subsets(
         self, equation: int, allowed: np.ndarray, penalties: np.ndarray, largest: int, beam: int
-    ) -> Iterator[np.ndarray]:
-        """For each size in turn, the support of lowest ln(misfit) + penalties, by beam search."""
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """For each size from 0, the support of lowest ln(misfit) + penalties, by beam search.
+
+        Returns `(size, term)` masks, and their misfits.
+        """
         terms = np.flatnonzero(allowed)
         both = np.column_stack([self._design[:, terms], self._targets[:, equation]])
         # Per member of the beam: what its terms leave of each column.
         left = triangle_of(both)[None]
         members: list[frozenset[int]] = [frozenset()]
-        paid = np.zeros(1)
+        paid, best = np.zeros(1), [(np.zeros_like(allowed), (left[0, :, -1] ** 2).sum())]
         for _ in range(min(largest, len(terms))):
             squares = np.einsum("brt,brt->bt", left, left)
             overlap = np.einsum("brt,br->bt", left[..., :-1], left[..., -1])
@@ -236,9 +251,13 @@ class Regression:
                 if len(grown) < beam:
                     grown.setdefault(members[parent] | {term}, (parent, term))
             if not grown:
-                return
+                break
             members, (parents, added) = list(grown), np.transpose(list(grown.values()))
             left, paid = left[parents], paid[parents] + penalties[terms[added]]
             unit = left[np.arange(len(left)), :, added] / np.sqrt(squares[parents, added])[:, None]
             left -= unit[:, :, None] * (unit[:, None, :] @ left)
-            yield np.isin(np.arange(len(allowed)), terms[list(members[0])])
+            support = np.zeros_like(allowed)
+            support[terms[list(members[0])]] = True
+            best.append((support, (left[0, :, -1] ** 2).sum()))
+        supports, misfits = map(np.array, zip(*best, strict=True))
+        return supports, misfits

@@ -1,0 +1,75 @@
+"""The normal equations of a network's equations together with their frame.
+
+A run is read out as ŷ = x T + c. So frame entry (a, b) moves ŷ in two ways:
+
+- directly, by readers[a] along mode b, where readers = (x, 1, 0);
+- through the start x₀ = (y₀ − c + w₀ G) T⁻¹, by levers[a] times row b of T⁻¹, where
+  levers = (−x₀, −1, w₀).
+
+The Jacobian by the frame is therefore a sum of two Kronecker products, and its inner products
+follow from sums over time that are far smaller than it is. All arrays have a leading candidate
+axis, and stay on the device that made the runs.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from xai_rebel.core.arrays import Array, device_of, namespace, sent_to
+from xai_rebel.explanation.courses import Sampled
+
+
+class NormalEquations(NamedTuple):
+    """Blocks of the Gram matrix of (residual and parameters, frame)."""
+
+    own: Array  # (candidate, 1 + column, 1 + column)
+    mixed: Array  # (candidate, frame entry, 1 + column)
+    frame: Array  # (candidate, frame entry, frame entry)
+
+
+def normal_equations(
+    sampled: Sampled, runs: Array, frames: np.ndarray, inverses: np.ndarray, levers: np.ndarray
+) -> NormalEquations:
+    """For `runs` `(candidate, row, coordinate, column)`, and `levers` `(candidate, segment, a)`."""
+    xp, device, (count, _, rank, width) = namespace(runs), device_of(runs), runs.shape
+    (segments, length, _), rows = sampled.targets.shape, frames.shape[1]
+    own_columns = np.r_[0, 1 + rank : width]
+    targets, roots, frames, inverses, levers, own_columns = (
+        sent_to(device, x)
+        for x in (sampled.targets, sampled.roots, frames, inverses, levers, own_columns)
+    )
+    runs = runs.reshape(count, segments, length, rank, width)
+    readers = xp.concatenate([runs[..., 0], xp.ones_like(runs[..., :1, 0])], -1) * roots
+    # Column 0 becomes the residual, and the others derivatives of ŷ.
+    table = (frames[:, None, None, :rank].swapaxes(3, 4) * roots[..., None]) @ runs
+    table[..., 0] = (targets - frames[:, None, None, rank]) * roots - table[..., 0]
+    by_segment = table.reshape(count, segments, length * rank, width)
+    products = by_segment.swapaxes(2, 3) @ by_segment
+    own = products.sum(1)[:, own_columns][:, :, own_columns]
+
+    # Through the start. T⁻¹ turns derivatives by x₀ into derivatives by y₀.
+    by_start = inverses[:, None] @ products[:, :, 1 : 1 + rank]
+    flat = by_start[..., own_columns].reshape(count, segments, -1)
+    mixed = (levers.swapaxes(1, 2) @ flat).reshape(count, rows * rank, -1)
+    squares = by_start[..., 1 : 1 + rank] @ inverses[:, None].swapaxes(2, 3)
+    pairs = (levers[..., None] * levers[:, :, None]).reshape(count, segments, -1)
+    blocks = pairs.swapaxes(1, 2) @ squares.reshape(count, segments, -1)
+    blocks = blocks.reshape(count, rows, rows, rank, rank)
+
+    # Directly, which only T and c do.
+    direct = (rank + 1) * rank
+    read = readers.swapaxes(2, 3) @ table.reshape(count, segments, length, rank * width)
+    read = read.reshape(count, segments, direct, width)
+    mixed[:, :direct] += read.sum(1)[..., own_columns]
+    all_readers = readers.reshape(count, -1, rank + 1)
+    for mode in range(rank):
+        blocks[:, : rank + 1, : rank + 1, mode, mode] += all_readers.swapaxes(1, 2) @ all_readers
+    frame = blocks.swapaxes(2, 3).reshape(count, rows * rank, rows * rank)
+
+    # The products of the two ways.
+    both = levers.swapaxes(1, 2) @ read[..., 1 : 1 + rank].reshape(count, segments, -1)
+    both = both.reshape(count, rows * direct, rank) @ inverses.swapaxes(1, 2)
+    both = both.reshape(count, rows, direct, rank).swapaxes(1, 2).reshape(count, direct, -1)
+    frame[:, :direct] += both
+    frame[:, :, :direct] += both.swapaxes(1, 2)
+    return NormalEquations(own, mixed, frame)

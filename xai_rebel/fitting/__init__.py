@@ -1,0 +1,1 @@
+"""The one search for sparse equations, which series, networks and drifts configure."""

@@ -1,0 +1,393 @@
+"""Every tunable number of the search, with its meaning. benchmarks/ablation.py tests the choices.
+
+Losses are shares of the variance. Scores are deviances, of which a term costs about 10. Work is
+counted in numbers computed, of which a core does some 200 million a second.
+"""
+
+from dataclasses import asdict, dataclass
+from typing import Any, Literal
+
+from xai_rebel.core.plain import plain
+
+
+@dataclass(frozen=True)
+class SolverSettings:
+    # A loss below this is rounding and the integrator's tolerance, not misfit.
+    exact: float = 1e-13
+    # Ever shorter and more damped steps that are tried from one linearisation.
+    attempts: int = 4
+    # λ is multiplied by these after a step that failed, or gave a poor, a fair or a good share of
+    # what it promised.
+    damping_factors: tuple[float, ...] = (6.0, 2.0, 0.7, 0.2)
+    # With more damping than this, no step is left to take.
+    most_damping: float = 1e3
+    # A fit ends after a step that gave less than this share of the least worthwhile gain.
+    stall: float = 0.5
+    # The work of one launch on a core, whose arrays should stay in its cache.
+    block_work: float = 1.2e6
+
+
+@dataclass(frozen=True)
+class SearchSettings:
+    # A rough start is fitted to each easier objective until a step gains less than this share...
+    warm_up_gain: float = 0.02
+    # ...or for this many steps.
+    warm_up_iterations: int = 8
+    # The criterion learns from a new model whose loss is below this share of the lowest so far.
+    closer: float = 0.97
+    # A model's neighbours are tried again once its loss has fallen to this share.
+    expand_again: float = 0.9
+    # A swap is for a simpler term if it lowers the price by this much...
+    simpler_by: float = 1.0
+    # ...and is then tried even if its foreseen score is this much worse than the best.
+    simpler_slack: float = 16.0
+    # A fit has gone astray if it ends with this multiple of its foreseen loss.
+    astray: float = 3.0
+    # It is rescued if its foreseen score was at most this much worse than the best.
+    rescue_slack: float = 0.0
+    # To sketch the front, one linearisation drops up to this share of the terms...
+    shrink_stride: float = 0.4
+    # ...and this many sizes on the way are fitted.
+    shrink_sizes: int = 3
+
+
+@dataclass(frozen=True)
+class Plan:
+    """One spell of moves."""
+
+    # The work after which no further round begins.
+    budget: float
+    # Models within this many terms of the best one have their neighbours tried...
+    reach: int = 2
+    # ...and so many of them in one round.
+    parents: int = 3
+    # But not those whose score is worse than the best by more than this.
+    margin: float = 25.0
+    # The further weights whose effect is foreseen.
+    lookahead: int = 200
+    # How many moves of each kind are fitted for one parent.
+    drops: int = 2
+    swaps: int = 3
+    simpler_swaps: int = 1
+    adds: int = 2
+    # The share of its terms that the best model may change in one compound move.
+    stride: float = 0.25
+    # A move is fitted if its foreseen score is at most this much worse than the best of its size.
+    slack: float = 4.0
+    # Levenberg-Marquardt steps for each move.
+    iterations: int = 12
+    # Whether a promising move whose fit goes astray starts again from the warm-ups.
+    rescue: bool = False
+
+
+@dataclass(frozen=True)
+class Rounds:
+    """The extent of one search over thresholds."""
+
+    # Rounds, of which BoTorch guides all but the first. With none, only the moves remain.
+    count: int
+    # Proposals in a round, and Levenberg-Marquardt steps for each.
+    batch: int
+    iterations: int
+    # A round opens at most this many families, from among the `shortlist` most promising points.
+    new_families: int = 2
+    shortlist: int = 64
+
+
+@dataclass(frozen=True)
+class RebelSettings:
+    optimiser: Literal["bayes", "random"] = "bayes"
+    # How clouds of states are compared. With "none", only a blow-up counts.
+    transport: Literal["sinkhorn", "exact", "none"] = "sinkhorn"
+    # The weight of the error along time: the range of the proposals, and that of the final score.
+    alpha_range: tuple[float, float] = (0.1, 0.9)
+    alpha: float = 0.8
+    # Thresholds run from a term's price divided by this to its price times this.
+    threshold_range: float = 6.0
+    # Points from which a round picks. Half vary the best `leaders` in about `varied_coordinates`.
+    pool: int = 512
+    leaders: int = 4
+    varied_coordinates: float = 1.5
+    # The surrogate's length scales in the unit cube, its noise, and the points that it remembers.
+    threshold_scale: float = 0.3
+    published_threshold_scale: float = 0.08
+    family_scale: float = 0.4
+    alpha_scale: float = 2.0
+    surrogate_noise: float = 0.2
+    most_observations: int = 400
+    # Points of each cloud.
+    cloud_points: int = 48
+    # The distance that costs nothing: that of a cycle whose size is off by 30%.
+    distance_slack: float = 0.09
+    # The distance of a model that blows up. One that stands still where the truth moves has 1.
+    largest_distance: float = 4.0
+    # Motion below this share of the system's spread counts as rest.
+    still: float = 1e-3
+
+
+@dataclass(frozen=True)
+class DataSettings:
+    """How a series is read before there is a model."""
+
+    # The order of the differences that measure white noise.
+    noise_order: int = 6
+    # Noise below the first share of a variable's spread is not smoothed, and below the second it
+    # needs no wide windows. Above the third, neighbouring samples say nothing of each other.
+    noise_to_smooth: float = 1e-6
+    noise_to_average: float = 1e-3
+    noise_of_rough: float = 0.6
+    # The longest trial has at least this many windows.
+    fewest_windows: int = 16
+    # A run has diverged when it is this many standard deviations beyond the data.
+    escape: float = 100.0
+    # Solver steps that a candidate may take per sample, on coarse data and on resolved data.
+    step_budgets: tuple[float, float] = (60.0, 12.0)
+    # Rows of the weak form, and the grids on which a shape constant is first looked for.
+    regression_rows: int = 1500
+    shape_grids: tuple[int, ...] = (16, 7, 7)
+    # Best subsets: the most terms in an equation, and the beam for small and for large libraries,
+    # which have this many weights or more.
+    largest_equation: int = 12
+    beams: tuple[int, int] = (24, 4)
+    large_library: int = 1000
+    # Weak-form residuals are correlated to an unknown degree, so several counts are tried.
+    independent_rows: tuple[float, ...] = (8.0, 25.0, 100.0)
+    # Shortlists rank terms by ln(gain + this) − complexity, so that simple terms always get a try.
+    least_gain: float = 0.02
+    # The loss that is expected of a start from regression.
+    first_loss: float = 1e-3
+
+
+@dataclass(frozen=True)
+class SeriesSettings:
+    # The share of each trial that is held out. Shorter trials than this are held out whole.
+    held_out: float = 0.2
+    shortest_split: int = 8
+    # The search sees this many samples, in pieces of this length, and this many in a window.
+    most_searched: int = 2400
+    piece: int = 400
+    samples_per_window: int = 8
+    # Stiffnesses of the joints between windows, from the softest.
+    loose: float = 0.3
+    firm: float = 3.0
+    stiff: float = 15.0
+    rigid: float = 100.0
+    first_damping: float = 1e-7
+    # The integrator's tolerance is this share of the expected misfit, within these bounds.
+    tolerance_share: float = 0.003
+    tolerances: tuple[float, float] = (1e-10, 5e-4)
+    final_tolerance: float = 1e-7
+    # Under noise, huge terms that cancel fit as well as the true ones. So a weak prior allows a
+    # term this many times the size of its whole equation.
+    plausible: float = 20.0
+    # Before any fit, misfit of this many standard deviations is expected, and this share of noise.
+    first_misfit: float = 0.01
+    first_misfit_of_noise: float = 0.03
+    # Where coarse data seem noisier than this, their roughness is taken for signal.
+    coarse_noise: float = 0.05
+    # Residuals whose neighbours correlate less than this are noise.
+    white: float = 0.4
+    # A trial's first sample counts at most this many times more than the others.
+    strongest_anchor: float = 300.0
+    # The deviance that noise must gain by growing with the signal.
+    significant: float = 12.0
+    # A loss below this may be the error of whatever solver made the data, and is worth only so
+    # many observations. Smooth misfit is worth at least so many for each variable.
+    solver_error: float = 1e-8
+    samples_below_solver_error: float = 3.0
+    fewest_per_variable: int = 12
+    # Prices beyond the extended BIC's: per squared degree, for a term other than a monomial, and
+    # for a fitted constant.
+    complexity_price: float = 0.25
+    exotic_price: float = 6.0
+    shape_price: float = 3.0
+    # A fit has converged when a step would gain less score than this.
+    negligible_score: float = 0.05
+    # Levenberg-Marquardt steps for a start, and for a model that moves to other data or weights.
+    first_iterations: int = 12
+    carry_iterations: int = 10
+    # The same for the models below the best one, which only sketch the front.
+    sketch_iterations: int = 4
+    # A dense model is a parent for thresholds only while it is cheap to simulate.
+    most_dense_weights: int = 64
+    # An exact fit with no more terms than this in any equation ends the first stage.
+    plainly_sparse: int = 3
+    # Whether the best model is also tried with one equation replaced by a best subset.
+    transplants: bool = True
+    # Whether a lone variable is offered the term t.
+    time_for_a_lone_variable: bool = True
+    # The lookahead is cut so that its sensitivities hold at most this many numbers.
+    lookahead_numbers: float = 8e6
+    rounds: Rounds = Rounds(count=2, batch=6, iterations=6)
+    # The moves in windows, in free runs or stiffer windows, and on all the data. Budgets are for
+    # each tier of the library and grow with the number of variables beyond three.
+    in_windows: Plan = Plan(budget=1.5e7, reach=1, lookahead=120)
+    in_free_runs: Plan = Plan(budget=1.5e7, reach=1, lookahead=120, rescue=True)
+    in_stiff_windows: Plan = Plan(budget=5e6, reach=1, lookahead=120)
+    on_all_data: Plan = Plan(budget=1e7, reach=0, lookahead=120, rescue=True)
+    # The best so many models of the front move on to the next stage.
+    carried: int = 2
+    # A free run is sound if its start's error grows less than this, and if its loss is within
+    # this multiple of the windows'. Smooth misfit may add the lesser of this share of the
+    # variance and this multiple of the windows' loss.
+    most_amplification: float = 100.0
+    free_run_loss: float = 2.0
+    free_run_misfit: tuple[float, float] = (0.2, 1e3)
+    # The models that the final choice weighs, and the score that one forfeits by blowing up, by
+    # missing the data's attractor, or by needing a more exact start than the data give.
+    finalists: int = 8
+    simple_finalists: int = 3
+    forfeit: float = 15.0
+    # One step ahead, a model of coarse data must leave less than this unexplained.
+    no_skill: float = 0.9
+
+
+@dataclass(frozen=True)
+class NetworkSettings:
+    # Runs from nudged starts: their length, and how many are fitted, kept in reserve as
+    # counterexamples, and used to choose. Starts move by up to this many standard deviations.
+    restart_steps: int = 100
+    training_runs: int = 32
+    reserve_runs: int = 96
+    validation_runs: int = 48
+    nudge: float = 0.2
+    # The share of those starts that follow the speed, since a brief transient holds much variance.
+    by_speed: float = 0.3
+    # One in this many lies on the attractor; at most this share are starts that the user gave.
+    late_every: int = 5
+    given_share: float = 0.75
+    # Inputs that correlate more than this are shuffled apart.
+    correlated: float = 0.5
+    # Steps of all long runs together, and their share of the loss.
+    long_samples: int = 2400
+    long_share: float = 0.75
+    # Without inputs, this many long runs validate, from starts nudged by up to this much.
+    validation_long_runs: int = 6
+    validation_nudge: float = 0.05
+    # Under chaos, runs last this many Lyapunov times, and at least this many steps.
+    lyapunov_times: float = 0.8
+    fewest_chaotic_steps: int = 16
+    # Steps after which a transient is over, and after which a nudge should be forgotten.
+    settling_steps: int = 1500
+    forgetting_steps: int = 300
+    # Pairs of runs that test forgetting, and the share of their gap that may remain.
+    twins: int = 8
+    forgotten: float = 1e-3
+    # Steps of the runs on which a model must stay bounded: one long, and many from reserve starts.
+    far_steps: int = 20_000
+    reserve_steps: int = 40
+    # For target="output": steps over which a state's effect on later outputs is followed.
+    effect_steps: int = 20
+    # Numbers of modes: the usual largest, and further ones that only the encoder sees. The
+    # smallest holds this share of the variance; no mode with less than `least_energy` is kept.
+    usual_modes: int = 10
+    encoder_modes: int = 6
+    least_variance: float = 0.88
+    least_energy: float = 1e-5
+    first_ranks: int = 3
+    small_rank: int = 2
+    # Another number of modes is tried if it could win with this share of the best equations' error.
+    optimism: float = 0.25
+    # The loss is summed over about this many numbers, in segments of this many samples. Strata of
+    # time grow with this power of their index, since transients come first.
+    sampled_numbers: int = 9000
+    segment: int = 12
+    strata_power: float = 1.5
+    # The fewest steps that a sample stands for, on average.
+    least_stratum: float = 2.0
+    first_damping: float = 3e-3
+    # Rescaling a coordinate changes no run, so only damping keeps such steps finite.
+    frame_damping: float = 2e-3
+    encoder_ridge: float = 2e-4
+    tolerance: float = 1e-4
+    # Lasting motion may differ in size by this share at no cost. Beyond, it has this weight.
+    size_slack: float = 0.25
+    size_weight: float = 0.5
+    # The loss added for blowing up after the fitted steps, and the sensitivity of the size to the
+    # start beyond which its gradient is chaos and not information.
+    blow_up_loss: float = 0.2
+    smooth_size: float = 3.0
+    # Rough starts are fitted to runs of these lengths first: over long ones, a wrong frequency
+    # looks no better than rest. They then get the least of these leaks that keeps them finite.
+    horizons: tuple[int, ...] = (6, 24, 80)
+    leaks: tuple[float, ...] = (0.01, 0.03, 0.1)
+    first_iterations: int = 12
+    regression_iterations: int = 4
+    # A first guess at how strongly a cycle attracts per step, and the least share of the lasting
+    # motion for which a pair of coordinates is given one.
+    cycle_pull: float = 0.03
+    cycle_share: float = 0.03
+    # A relu's argument can be a coordinate if this much of its direction is new, and if it explains
+    # this share of what is nonlinear.
+    new_direction: float = 0.1
+    kink_share: float = 3e-3
+    # Polynomial regressions are starts up to this many modes and this many weights.
+    most_polynomial_modes: int = 6
+    most_weights: int = 90
+    # A term is worth its place if it explains this share of the variance. Its price is `price`,
+    # plus these shares for each degree and for not being a monomial.
+    term_worth: float = 0.003
+    price: float = 10.0
+    degree_price: float = 0.05
+    exotic_price: float = 0.2
+    # Halving a loss is worth 0.7 terms as well, down to this loss.
+    least_loss: float = 1e-4
+    # A fit has converged when a step would gain less than this share of its loss.
+    gain: float = 0.005
+    # Thresholds will prune a parent, so in choosing one its terms count with this weight.
+    parent_price: float = 0.4
+    parent_lookahead: int = 24
+    rounds: Rounds = Rounds(count=3, batch=4, iterations=4)
+    moves: Plan = Plan(
+        budget=1.5e8, reach=1, parents=2, lookahead=48, drops=1, swaps=1, adds=2, iterations=5
+    )
+    # If the best model's mean error on the reserve exceeds the first figure while the median is
+    # below the second, this many of the worst runs join the fit.
+    counterexample_errors: tuple[float, float] = (0.04, 0.15)
+    counterexamples: int = 12
+    refitted_models: int = 3
+    # One wild run, which may be the network's doing, counts for no more than this in the choice.
+    worst_run: float = 5.0
+    # The result offers at most this many models, each below this share of the last's error.
+    front_size: int = 9
+    front_step: float = 0.95
+
+
+@dataclass(frozen=True)
+class DriftSettings:
+    # Each weight's prior allows its term this many times the typical rate of change, so it barely
+    # binds even where terms must cancel, as powers of a variable far from zero do.
+    vagueness: float = 1e4
+    # A long record's terms are first searched on this many samples.
+    searched_samples: int = 750
+    # A step that promises less deviance than this is not worth taking.
+    resolution: float = 0.04
+    first_damping: float = 1e-9
+    moves: Plan = Plan(
+        budget=float("inf"), reach=0, drops=1, swaps=2, simpler_swaps=0, adds=1, stride=0.5,
+        slack=0.0, iterations=4,
+    )  # fmt: skip
+
+
+@dataclass(frozen=True)
+class Settings:
+    """The defaults are meant for every problem. Change one with `dataclasses.replace`."""
+
+    solver: SolverSettings = SolverSettings()
+    search: SearchSettings = SearchSettings()
+    rebel: RebelSettings = RebelSettings()
+    data: DataSettings = DataSettings()
+    series: SeriesSettings = SeriesSettings()
+    network: NetworkSettings = NetworkSettings()
+    drift: DriftSettings = DriftSettings()
+
+
+def departures(settings: Settings) -> dict[str, Any]:
+    """What differs from the defaults, by dotted name, for a result to record."""
+    defaults = asdict(Settings())
+    return {
+        f"{part}.{name}": plain(value)
+        for part, values in asdict(settings).items()
+        for name, value in values.items()
+        if value != defaults[part][name]
+    }
