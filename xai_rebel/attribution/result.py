@@ -14,6 +14,7 @@ from xai_rebel.attribution.game import Values
 from xai_rebel.attribution.mechanism import Graph
 from xai_rebel.core.display import Displayed
 from xai_rebel.core.errors import InputError
+from xai_rebel.core.front import TrustLevel
 from xai_rebel.core.plain import FORMAT, plain
 
 
@@ -45,6 +46,10 @@ class Attribution(Displayed):
     def trust(self) -> str:
         """One sentence on whether to trust the equations' attributions."""
         return wording.trust(self)
+
+    @property
+    def trust_level(self) -> TrustLevel:
+        return wording.trust_level(self)
 
     @property
     def importance(self) -> dict[str, np.ndarray]:
@@ -108,6 +113,7 @@ class Attribution(Displayed):
             {
                 "format": FORMAT,
                 "trust": self.trust,
+                "trust_level": self.trust_level,
                 "players": self.players,
                 "targets": self.targets,
                 "samples": len(self.places),

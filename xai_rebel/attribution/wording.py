@@ -4,8 +4,7 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from xai_rebel.core.front import r_squared
-from xai_rebel.explanation.wording import FAITHFUL, ROUGH
+from xai_rebel.core.front import FAITHFUL, ROUGH, TrustLevel, r_squared
 
 if TYPE_CHECKING:
     from xai_rebel.attribution.result import Attribution
@@ -19,22 +18,35 @@ LABELS = {
 PLAYERS_SHOWN, EDGES_SHOWN, WIDE_GAP = 16, 5, 0.05
 
 
-def trust(result: "Attribution") -> str:
+OPENINGS = {
+    "trusted": "The attributions from these equations can be trusted",
+    "sketch": "Take the attributions from these equations as a sketch only",
+    "untrusted": "Do not trust the attributions from these equations",
+}
+
+
+def _errors(result: "Attribution") -> dict[str, float]:
     errors = {"the network's runs": result.run_error, "the players' effects": result.effect_error}
     if result.reference == "shap":
         errors["its Shapley values"] = result.agreement["equations"].local_error
+    return errors
+
+
+def trust_level(result: "Attribution") -> TrustLevel:
+    worst = np.max([*_errors(result).values(), result.diverged_share])
+    if not worst <= ROUGH:
+        return "untrusted"
+    return "sketch" if worst > FAITHFUL or result.diverged_share else "trusted"
+
+
+def trust(result: "Attribution") -> str:
     finding = "they reproduce " + ", ".join(
         f"{what} with {'R² below 0' if error > 1 else r_squared(error)}"
-        for what, error in errors.items()
+        for what, error in _errors(result).items()
     )
     if result.diverged_share:
         finding += f", and a run diverged on {result.diverged_share:.1%} of the samples"
-    worst = np.max([*errors.values(), result.diverged_share])
-    if not worst <= ROUGH:
-        return f"Do not trust the attributions from these equations: {finding}."
-    if worst > FAITHFUL or result.diverged_share:
-        return f"Take the attributions from these equations as a sketch only: {finding}."
-    return f"The attributions from these equations can be trusted: {finding}."
+    return f"{OPENINGS[trust_level(result)]}: {finding}."
 
 
 def question(result: "Attribution") -> str:

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
-from typing import Any, Generic, Protocol, Self, TypeVar
+from typing import Any, Generic, Literal, Protocol, Self, TypeVar
 
 import numpy as np
 import sympy
@@ -12,6 +12,10 @@ from xai_rebel.core.display import Displayed
 from xai_rebel.core.equations import Equations
 from xai_rebel.core.errors import InputError
 from xai_rebel.core.plain import FORMAT
+
+TrustLevel = Literal["trusted", "sketch", "untrusted"]
+# The largest errors, as 1 − R², at which a result is trusted and is still a sketch.
+FAITHFUL, ROUGH = 0.1, 0.35
 
 
 class Point(Protocol):

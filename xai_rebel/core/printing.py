@@ -9,6 +9,7 @@ import sympy
 from sympy.printing.str import StrPrinter
 
 from xai_rebel.core.equations import Equations
+from xai_rebel.core.expansion import Expansion
 from xai_rebel.core.library import TIME
 
 DIGITS = 4
@@ -58,17 +59,25 @@ def digits_for(weight: float, digits: int, is_map: bool) -> int:
 
 def sides(equations: Equations, digits: int | None = None) -> list[str]:
     """dx/dt of a flow or the next state of a map, as text that SymPy reads."""
-    texts = []
-    for pairs in weighted_terms(equations):
-        text = ""
-        for weight, term in pairs:
-            places = digits and digits_for(weight, digits, equations.kind == "map")
-            number, factor = _Printer(places).number(abs(weight)), term_text(term, digits)
-            product = f"{number}*({factor})" if term.is_Add else f"{number}*{factor}"
-            product = re.sub(r"^1(\.0)?\*", "", re.sub(r"^([^*]+)\*1(/|$)", r"\1\2", product))
-            text += f" {'-' if weight < 0 else '+'} {product}"
-        texts.append(re.sub(r"^ \+ |^ (-) ", r"\1", text) or "0")
-    return texts
+    return [_sum(pairs, digits, equations.kind == "map") for pairs in weighted_terms(equations)]
+
+
+def sums(expansion: Expansion, digits: int | None = None) -> list[str]:
+    """Each column of an expansion, as text that SymPy reads."""
+    terms, table = expansion.library.terms, expansion.weights.T.tolist()
+    rows = ([pair for pair in zip(row, terms, strict=True) if pair[0]] for row in table)
+    return [_sum(pairs, digits, False) for pairs in rows]
+
+
+def _sum(pairs: list[tuple[float, sympy.Expr]], digits: int | None, is_map: bool) -> str:
+    text = ""
+    for weight, term in pairs:
+        places = digits and digits_for(weight, digits, is_map)
+        number, factor = _Printer(places).number(abs(weight)), term_text(term, digits)
+        product = f"{number}*({factor})" if term.is_Add else f"{number}*{factor}"
+        product = re.sub(r"^1(\.0)?\*", "", re.sub(r"^([^*]+)\*1(/|$)", r"\1\2", product))
+        text += f" {'-' if weight < 0 else '+'} {product}"
+    return re.sub(r"^ \+ |^ (-) ", r"\1", text) or "0"
 
 
 def lines(equations: Equations) -> list[str]:

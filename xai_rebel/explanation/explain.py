@@ -1,5 +1,6 @@
 """`explain`: from a trained network to a few equations."""
 
+from dataclasses import replace
 from typing import Any, Literal
 
 import numpy as np
@@ -16,8 +17,10 @@ from xai_rebel.core.system import Kind, System
 from xai_rebel.core.terms import Terms
 from xai_rebel.core.threads import in_threads, single_threaded_blas
 from xai_rebel.core.trajectories import as_trials
+from xai_rebel.explanation import directions
 from xai_rebel.explanation.fidelity import Test
 from xai_rebel.explanation.modes import MOST_MODES, Modes, Subspace
+from xai_rebel.explanation.outputs import MOST_OUTPUTS, OutputFitter
 from xai_rebel.explanation.probing import FEWEST_STEPS, Experiment, affordable, usual_input
 from xai_rebel.explanation.result import Explanation, Reduced, visited_by
 from xai_rebel.explanation.search import Options, search_fronts
@@ -28,14 +31,14 @@ from xai_rebel.identification.identify import identify
 from xai_rebel.networks.adapt import adapt, named_after
 from xai_rebel.networks.network import Network
 
-MOST_INPUTS, MOST_UNITS, MOST_STEPS = 16, 4096, 10_000
+MOST_UNITS, MOST_STEPS = 4096, 10_000
 
 
 def explain(
     model: Any,
     inputs: Any = None,
     *,
-    target: TargetName = "state",
+    target: TargetName | None = None,
     starts: Any = None,
     kind: Kind = "map",
     modes: int | None = None,
@@ -53,8 +56,8 @@ def explain(
     """Finds a few equations that behave like the network, and measures how far they do.
 
     `model`, `inputs` and further options (`layer`, `closed_loop`, `start`, a PLRNN's variant) are
-    as for `record`. `target` says whether to reproduce the network's state or its output, and
-    `starts`, `(start, unit)`, from where. `steps` is the length of the runs to reproduce. `modes`
+    as for `record`. `target` says whether to reproduce the network's state or its output, which
+    is the default for a module with a readout, and `starts`, `(start, unit)`, from where. `steps` is the length of the runs to reproduce. `modes`
     fixes the number of coordinates; `coordinates="pod"` leaves them as plain POD coefficients, as
     does `refine=False`, which runs REBEL as published. `stability=False` skips the two stability
     reports. `settings` changes the numbers that tune the search.
@@ -69,11 +72,18 @@ def explain(
         network.check_output()
     given = None if starts is None else _checked_starts(starts, network)
     is_driven = recorded is not None and bool(network.input_names)
-    if len(network.names) > MOST_UNITS or (is_driven and len(network.input_names) > MOST_INPUTS):
+    if len(network.names) > MOST_UNITS:
         raise InputError(
-            f"The network has {len(network.names)} state variables and {len(network.input_names)} "
-            f"inputs: explain a part with at most {MOST_UNITS} and {MOST_INPUTS}."
+            f"The network has {len(network.names)} state variables: explain a part with at most "
+            f"{MOST_UNITS}."
         )
+    if is_driven:
+        directions.check_width(network)
+    has_outputs = 0 < len(getattr(network, "output_names", ())) <= MOST_OUTPUTS
+    if target == "output" and len(getattr(network, "output_names", ())) > MOST_OUTPUTS:
+        raise InputError(f"The network has over {MOST_OUTPUTS:,} outputs: pass target='state'.")
+    if target is None:
+        target = "output" if has_outputs and getattr(network, "has_own_output", False) else "state"
     recorded = recorded and affordable(recorded)
     held = None if (usual := usual_input(recorded)) is None else torch.from_numpy(usual)
     with use_device(device), single_threaded_blas(), np.errstate(all="ignore"):
@@ -82,7 +92,12 @@ def explain(
             report = analyse(network, held, seed, visited=visited) if stability else None
         fate = report.run if report else long_run(network, held, seed=seed)
         rng = np.random.default_rng(seed)
-        experiment = Experiment(network, recorded, fate, steps, rng, given, settings)
+        whole = experiment = Experiment(network, recorded, fate, steps, rng, given, settings)
+        encoder = None
+        if recorded is not None and is_driven and directions.is_wide(network):
+            narrow = directions.narrowed(network, whole.long("training"), target, seed)
+            encoder, rerun = narrow.encoder, narrow.rerun(recorded)
+            experiment = Experiment(narrow, rerun, fate, steps, rng, given, settings)
         groups = experiment.training()
         aim = Target.of(target, experiment, groups[1])
         options = Options(kind, terms, modes, coordinates == "fitted", seed)
@@ -91,10 +106,17 @@ def explain(
         else:
             pairs, chosen = _as_published(experiment, aim, options)
         report_progress("Testing on new runs", 0.85)
-        test = Test(experiment, aim)
+        # Whatever the reduction of the inputs loses counts against the equations.
+        test = Test(whole, replace(aim, network=network), encoder)
+        fitter = OutputFitter(whole, encoder) if has_outputs else None
+        usual_drive = held if held is None or encoder is None else held @ encoder
 
         def measured(pair: tuple[Equations, Basis]) -> Reduced:
-            return Reduced(*pair, test.measure(*pair), long_run(pair[0], held, seed=seed))
+            output, own_fate = (
+                fitter and fitter.fit(*pair),
+                long_run(pair[0], usual_drive, seed=seed),
+            )
+            return Reduced(*pair, test.measure(*pair, output), own_fate, output)
 
         front = tuple(in_threads(measured, pairs))
     chosen_options = {
@@ -108,14 +130,16 @@ def explain(
         "refine": refine,
         "search": departures(settings),
     }
-    runs = experiment.trajectories(test.long)
-    result = Explanation(front, chosen, chosen_options, seed, network, fate, report, held, runs)
+    runs = whole.trajectories(test.long)
+    result = Explanation(
+        front, chosen, chosen_options, seed, network, fate, report, held, runs, encoder
+    )
     with use_device(device), single_threaded_blas(), watch_progress(lambda *_: None):
         return result.capped(max_terms).cross_checked(visited)
 
 
-def _check(kind: str, coordinates: str, target: str, modes: int | None, steps: int) -> None:
-    if target not in ("state", "output"):
+def _check(kind: str, coordinates: str, target: str | None, modes: int | None, steps: int) -> None:
+    if target not in ("state", "output", None):
         raise InputError(f"target is {target!r}: choose 'state' or 'output'.")
     if kind not in ("map", "flow"):
         raise InputError(f"kind is {kind!r}: choose 'map' or 'flow'.")

@@ -5,12 +5,15 @@ from dataclasses import dataclass
 import numpy as np
 import torch
 from scipy.signal import welch
+from torch import Tensor
 
 from xai_rebel.core.distances import unexplained, wasserstein
 from xai_rebel.core.equations import Equations
+from xai_rebel.core.expansion import Expansion
 from xai_rebel.core.pod import Basis
 from xai_rebel.explanation.probing import Experiment, Runs
 from xai_rebel.explanation.target import Target, TargetName, observed
+from xai_rebel.networks.network import led_to
 
 TEST_RUNS, RUNS_PER_NUDGE = 48, 12
 HORIZONS = 1, 3, 10, 30
@@ -23,7 +26,9 @@ class Fidelity:
     """Errors are 1 − R² of the `target`; `error` is on fresh restarts.
 
     For the state that is over all of the network's units, and for the output over its channels,
-    each on its own scale. `output_error` always pools the channels as they are.
+    each on its own scale, as the printed output equation gives them. `output_equation_error` pools
+    the channels as they are. So does `output_error`, which for the state is that of the network's
+    own readout on the predicted states.
 
     `error` splits into what is `lost_to_reduction` and `lost_to_equations`. A run on which the
     equations diverge is counted in `diverged_share`, and as explaining nothing. `long_run_error`
@@ -48,6 +53,7 @@ class Fidelity:
     spectrum_overlap: float
     region: dict[str, tuple[float, float]]
     target: TargetName = "state"
+    output_equation_error: float | None = None
 
 
 def predict(system: Equations, basis: Basis, runs: Runs) -> np.ndarray:
@@ -66,9 +72,15 @@ def errors_per_run(runs: Runs, predicted: np.ndarray) -> np.ndarray:
 
 
 class Test:
-    """Fresh runs of the network, against which any number of models can be measured."""
+    """Fresh runs of the network, against which any number of models can be measured.
 
-    def __init__(self, experiment: Experiment, target: Target | None = None) -> None:
+    `encoder` takes the network's inputs to those of the equations, if they differ.
+    """
+
+    def __init__(
+        self, experiment: Experiment, target: Target | None = None, encoder: Tensor | None = None
+    ) -> None:
+        self._encoder = encoder
         self.experiment, self.long = experiment, experiment.long("test")
         self.target = target or Target(experiment.network)
         self.restarts = experiment.restarts("test", TEST_RUNS, NUDGES[0])
@@ -83,26 +95,34 @@ class Test:
         )
         self._late = slice(settled if lasts else 0, None)
         self._truths = {
-            id(runs): self.target.seen(runs)
+            id(runs): Runs(self.target.view(runs.states, runs.inputs), runs.inputs)
             for runs in (self.long, self.restarts, self._lasting, *self.nudged.values())
         }
 
-    def measure(self, system: Equations, basis: Basis) -> Fidelity:
-        def both(runs: Runs) -> tuple[Runs, np.ndarray]:
-            return self._truths[id(runs)], self.target.view(predict(system, basis, runs))
+    def measure(self, system: Equations, basis: Basis, output: Expansion | None = None) -> Fidelity:
+        def run(runs: Runs) -> tuple[np.ndarray, np.ndarray | None]:
+            """The predicted states, and what the output equation makes of them."""
+            inputs = torch.from_numpy(runs.inputs)
+            inputs = inputs if self._encoder is None else inputs @ self._encoder
+            x = system.run(basis.encode(runs.states[:, 0]), inputs.shape[1], inputs)
+            return basis.decode(x).numpy(), output and output(x, led_to(inputs)).numpy()
 
-        states, predicted = (
-            torch.from_numpy(self.restarts.states),
-            predict(system, basis, self.restarts),
-        )
-        truth, ours, steps = (
-            self._truths[id(self.restarts)],
-            self.target.view(predicted),
-            states.shape[1],
-        )
-        error = float(errors_per_run(truth, ours).mean())
+        def compared(runs: Runs, states: np.ndarray, printed: np.ndarray | None) -> np.ndarray:
+            if printed is None or self.target.scales is None:
+                return self.target.view(states, runs.inputs)
+            return printed / self.target.scales
+
+        def both(runs: Runs) -> tuple[Runs, np.ndarray]:
+            return self._truths[id(runs)], compared(runs, *run(runs))
+
+        states, (predicted, printed) = torch.from_numpy(self.restarts.states), run(self.restarts)
+        truth, ours = self._truths[id(self.restarts)], compared(self.restarts, predicted, printed)
+        error, steps = float(errors_per_run(truth, ours).mean()), states.shape[1]
         coordinates = basis.encode(states)
-        reduction = float(errors_per_run(truth, self.target.view(self._kept(basis, states))).mean())
+        kept = self.target.view(self._kept(basis, states), self.restarts.inputs)
+        reduction = float(errors_per_run(truth, kept).mean())
+        by_equation = None if printed is None else self._output_error(printed)
+        by_readout = self._output_error(self._observe(predicted)) if self._outputs.size else None
         long = both(self.long)
         lasting = long if self._lasting is self.long else both(self._lasting)
         heard, played = lasting if len(self.experiment.late) else long
@@ -123,9 +143,7 @@ class Test:
             },
             long_run_error=float(errors_per_run(*long).mean()),
             long_run_steps=self.long.states.shape[1],
-            output_error=unexplained(self._outputs, self._observe(predicted))
-            if self._outputs.size
-            else None,
+            output_error=by_equation if self.target.name == "output" else by_readout,
             attractor_distance=self._attractor_distance(*lasting),
             spectrum_overlap=_overlap(heard.states, played),
             region={
@@ -133,7 +151,11 @@ class Test:
                 for name, x in zip(system.names, coordinates.flatten(0, 1).T, strict=True)
             },
             target=self.target.name,
+            output_equation_error=by_equation,
         )
+
+    def _output_error(self, outputs: np.ndarray) -> float:
+        return unexplained(*(y.reshape(-1, y.shape[2]) for y in (self._outputs, outputs)))
 
     def _kept(self, basis: Basis, states: torch.Tensor) -> np.ndarray:
         """The nearest states, in the target's metric, that the coordinates can express."""
@@ -153,7 +175,8 @@ class Test:
         network = self.experiment.network
         if not getattr(network, "output_names", ()):
             return np.empty(0)
-        return observed(network, torch.from_numpy(states)).flatten(0, 1).numpy()
+        inputs = led_to(torch.from_numpy(self.restarts.inputs))
+        return observed(network, torch.from_numpy(states), inputs).numpy()
 
 
 def _overlap(truth: np.ndarray, model: np.ndarray) -> float:

@@ -11,18 +11,22 @@ from torch import Tensor
 from xai_rebel.analysis.comparison import Agreement, compare
 from xai_rebel.analysis.stability import Stability, stability, unlisted_fixed_points
 from xai_rebel.analysis.verdict import LongRun
+from xai_rebel.core import printing
 from xai_rebel.core.distances import spread_out
 from xai_rebel.core.equations import Equations
-from xai_rebel.core.front import OnAFront
+from xai_rebel.core.expansion import Expansion
+from xai_rebel.core.front import OnAFront, TrustLevel
 from xai_rebel.core.plain import plain
 from xai_rebel.core.pod import Basis
 from xai_rebel.core.system import System
 from xai_rebel.core.trajectories import Trajectories
 from xai_rebel.explanation import wording
+from xai_rebel.explanation.directions import token_table
 from xai_rebel.explanation.fidelity import Fidelity
 from xai_rebel.explanation.second_opinion import SecondOpinion, second_opinion
 from xai_rebel.explanation.target import observed
 from xai_rebel.fitting.confirmation import solver_gap
+from xai_rebel.networks.network import led_to
 from xai_rebel.networks.prediction import predict_states
 
 # Long enough for a haemodynamic response to a held state to level off.
@@ -38,9 +42,13 @@ class Reduced:
     basis: Basis
     fidelity: Fidelity
     fate: LongRun
+    # The network's outputs from the coordinates after a step and the input of that step.
+    output: Expansion | None = None
 
     def to_dict(self) -> dict[str, Any]:
-        return plain({"basis": self.basis, "fidelity": self.fidelity, "fate": self.fate})
+        outputs = printing.sums(self.output) if self.output else []
+        parts = {"basis": self.basis, "fidelity": self.fidelity, "fate": self.fate}
+        return plain(parts | {"start": self.system.start, "outputs": outputs})
 
 
 @dataclass(frozen=True, repr=False)
@@ -50,6 +58,7 @@ class Explanation(OnAFront[Reduced]):
     Fates and stability are judged at the constant `input`: the median of the given inputs, or
     the commonest if they are one-hot.
     `runs` are test runs of the network, which the fit has not seen if the network is driven.
+    If the inputs were reduced, `directions` takes those of the network to those of the equations.
     """
 
     network: System
@@ -57,6 +66,37 @@ class Explanation(OnAFront[Reduced]):
     network_stability: Stability | None
     input: Tensor | None
     runs: Trajectories
+    directions: Tensor | None = None
+
+    @property
+    def outputs(self) -> list[str]:
+        """Each output in the coordinates after a step and the inputs of that step."""
+        return printing.sums(self.model.output) if self.model.output else []
+
+    @property
+    def start(self) -> Tensor:
+        """The coordinates at the beginning of a trial."""
+        return self.system.start
+
+    @property
+    def input_encoder(self) -> Tensor:
+        """`(channel or token, input)`: the equations' input is u @ it, or the token's row."""
+        if self.directions is None:
+            return torch.eye(len(self.system.input_names), dtype=torch.float64)
+        table = token_table(self.network)
+        return self.directions if table is None else table @ self.directions
+
+    def encode_inputs(self, inputs: Tensor) -> Tensor:
+        """From the network's `(..., input)` to the equations'."""
+        return inputs if self.directions is None else inputs @ self.directions.to(inputs)
+
+    @property
+    def reduced_runs(self) -> Trajectories:
+        """The `runs` in the equations' coordinates and inputs."""
+        runs, system = self.runs, self.system
+        values = map(self.basis.encode, runs.states), map(self.encode_inputs, runs.inputs)
+        states, inputs = map(tuple, values)
+        return Trajectories(states, inputs, runs.dt, system.names, system.input_names)
 
     @property
     def basis(self) -> Basis:
@@ -71,6 +111,10 @@ class Explanation(OnAFront[Reduced]):
         return {"network": self.network_fate.verdict, "equations": self.model.fate.verdict}
 
     @property
+    def trust_level(self) -> TrustLevel:
+        return wording.trust_level(self.fidelity, self.network_fate, self.model.fate)
+
+    @property
     def trust(self) -> str:
         """One sentence on whether to trust the equations."""
         return wording.trust(self.fidelity, self.network_fate, self.model.fate)
@@ -78,8 +122,8 @@ class Explanation(OnAFront[Reduced]):
     @cached_property
     def solver_gap(self) -> float | None:
         """How far an independent solver's steps from the runs lie from ours. A map has none."""
-        states = self.basis.encode(torch.cat(self.runs.states))
-        return solver_gap(self.system, states, torch.cat(self.runs.inputs))
+        runs = self.reduced_runs
+        return solver_gap(self.system, torch.cat(runs.states), torch.cat(runs.inputs))
 
     @cached_property
     def equations_stability(self) -> Stability | None:
@@ -89,7 +133,8 @@ class Explanation(OnAFront[Reduced]):
         is_from_trials = self.network_stability.starts_from == "trials"
         visited = visited_by(self.runs) if is_from_trials else None
         encoded = None if visited is None else self.basis.encode(visited)
-        return stability(self.system, self.input, self.seed, visited=encoded)
+        held = None if self.input is None else self.encode_inputs(self.input)
+        return stability(self.system, held, self.seed, visited=encoded)
 
     def cross_checked(self, visited: Tensor | None) -> "Explanation":
         """With the network's report made again, if the equations lead to fixed points it lacks."""
@@ -123,7 +168,8 @@ class Explanation(OnAFront[Reduced]):
         if channels := getattr(self.network, "output_names", ()):
             held = self.basis.decoder[:, None].expand(-1, HELD_STEPS, -1)
             above, below = (
-                observed(self.network, self.basis.mean + shift)[:, -1] for shift in (held, -held)
+                observed(self.network, self.basis.mean + shift, self.input)[:, -1]
+                for shift in (held, -held)
             )
             tables["channels"] = channels, (above - below) / 2
         return {
@@ -139,21 +185,28 @@ class Explanation(OnAFront[Reduced]):
 
         `inputs` mean what they do to `explain`, or are one constant. T inputs give T + 1 states.
         """
-        return predict_states(self.network, self.system, self.basis, starts, steps, inputs)
+        return self._predicted(starts, steps, inputs)[0]
 
     def predict_output(
         self, starts: Any = None, steps: int | None = None, inputs: Any = None
     ) -> Tensor:
-        """The same prediction, passed through the network's observation model."""
-        return observed(self.network, self.predict(starts, steps, inputs))
+        """The outputs for the same prediction, so that `[:, 1:]` are the model's.
+
+        They come from the output equation if the output is the target, and otherwise from the
+        network's observation model.
+        """
+        states, given = self._predicted(starts, steps, inputs)
+        if self.model.output is None or self.fidelity.target == "state":
+            return observed(self.network, states, led_to(given))
+        return self.model.output(self.basis.encode(states), self.encode_inputs(led_to(given)))
+
+    def _predicted(self, starts: Any, steps: int | None, inputs: Any) -> tuple[Tensor, Tensor]:
+        parts = self.network, self.system, self.basis
+        return predict_states(*parts, starts, steps, inputs, self.directions)
 
     def second_opinion(self) -> SecondOpinion:
         """Where the equations leave the band of a Gaussian process on the same coordinates."""
-        coordinates = tuple(map(self.basis.encode, self.runs.states))
-        names = self.system.names, self.system.input_names
-        return second_opinion(
-            Trajectories(coordinates, self.runs.inputs, self.runs.dt, *names), self.system
-        )
+        return second_opinion(self.reduced_runs, self.system)
 
     def to_dict(self) -> dict[str, Any]:
         reports = {
@@ -163,6 +216,8 @@ class Explanation(OnAFront[Reduced]):
         }
         return super().to_dict() | {
             "trust": self.trust,
+            "trust_level": self.trust_level,
+            "input_encoder": plain(self.input_encoder),
             "solver_gap": plain(self.solver_gap),
             "verdict": self.verdict,
             "network": {

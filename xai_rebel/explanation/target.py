@@ -1,7 +1,7 @@
 """What the equations are to reproduce: the network's state, or its output."""
 
 from dataclasses import dataclass
-from typing import Literal
+from typing import Any, Literal
 
 import numpy as np
 import torch
@@ -11,6 +11,7 @@ from xai_rebel.core.distances import spread_out
 from xai_rebel.core.errors import InputError
 from xai_rebel.core.system import System
 from xai_rebel.explanation.probing import Experiment, Runs
+from xai_rebel.networks.network import led_to
 
 TargetName = Literal["state", "output"]
 GRADIENTS = 512
@@ -30,13 +31,16 @@ class Target:
     network: System
     scales: np.ndarray | None = None  # (output,)
     metric: np.ndarray | None = None  # (unit, direction)
+    # (sample, input): stand-ins, for comparing states whose own inputs are not at hand
+    inputs: np.ndarray | None = None
 
     @classmethod
     def of(cls, name: TargetName, experiment: Experiment, runs: Runs) -> "Target":
         network = experiment.network
         if name == "state":
             return cls(network)
-        outputs = observed(network, torch.from_numpy(runs.states)).flatten(0, 1).numpy()
+        inputs = led_to(torch.from_numpy(runs.inputs))
+        outputs = observed(network, torch.from_numpy(runs.states), inputs).flatten(0, 1).numpy()
         scales = outputs.std(0)
         varies = scales > 1e-12 * np.abs(outputs).max(0, initial=0.0)
         if not varies.any():
@@ -44,28 +48,37 @@ class Target:
                 "The network has no output that varies: explain it with target='state'."
             )
         scales[~varies] = np.inf
-        return cls(network, scales, _output_metric(experiment, runs, scales))
+        metric = _output_metric(experiment, runs, scales)
+        return cls(network, scales, metric, inputs.flatten(0, 1).numpy())
 
     @property
     def name(self) -> TargetName:
         return "state" if self.scales is None else "output"
 
-    def view(self, states: np.ndarray) -> np.ndarray:
-        """What is compared of `(run, time, unit)` states."""
-        if self.scales is None:
+    def view(self, states: np.ndarray, inputs: np.ndarray | None = None) -> np.ndarray:
+        """What is compared of `(run, time, unit)` states, under the inputs of their runs."""
+        if self.scales is None or self.inputs is None:
             return states
-        outputs = observed(self.network, torch.from_numpy(states)).numpy() / self.scales
+        if inputs is None:
+            inputs = np.resize(self.inputs, (*states.shape[:2], self.inputs.shape[1]))
+        given = torch.from_numpy(states), led_to(torch.from_numpy(inputs))
+        outputs = observed(self.network, *given).numpy() / self.scales
         return np.where(np.isfinite(states).all(2, keepdims=True), outputs, np.nan)
 
     def seen(self, runs: Runs) -> Runs:
         return runs if self.scales is None else Runs(self.view(runs.states), runs.inputs)
 
 
-def observed(network: System, states: Tensor) -> Tensor:
-    """The network's output channels for `(run, time, unit)` states; it may have none."""
-    observe = getattr(network, "observe", lambda z: z[..., :0])
+def observed(network: System, states: Tensor, inputs: Tensor | None = None) -> Tensor:
+    """The output channels, if any, for `(run, time, unit)` states and the inputs that led there."""
     with torch.no_grad():
-        return observe(states.to(network.start)).cpu()
+        return read_out(network, states.to(network.start), inputs).cpu()
+
+
+def read_out(network: Any, states: Tensor, inputs: Tensor | None) -> Tensor:
+    if inputs is not None and inputs.shape[-1] and getattr(network, "reads_input", False):
+        return network.observe(states, inputs.to(states))
+    return network.observe(states) if hasattr(network, "observe") else states[..., :0]
 
 
 def _output_metric(experiment: Experiment, runs: Runs, scales: np.ndarray) -> np.ndarray:
@@ -79,7 +92,8 @@ def _output_metric(experiment: Experiment, runs: Runs, scales: np.ndarray) -> np
         states = [torch.from_numpy(runs.states[run, time]).to(network.start).requires_grad_()]
         for held in inputs.to(network.start).unbind(1):
             states.append(network.step(states[-1], held if experiment.is_driven else None))
-        outputs = network.observe(torch.stack(states, 1))  # type: ignore[operator]
+        first = torch.from_numpy(runs.inputs[run, (time - 1).clip(0)])[:, None]
+        outputs = read_out(network, torch.stack(states, 1), torch.cat([first, inputs], 1))
         signs = experiment.rng.choice([-1.0, 1.0], outputs.shape) / scales
         signed = outputs * torch.from_numpy(signs).to(outputs)
         gradients = [

@@ -6,14 +6,16 @@ import numpy as np
 
 from xai_rebel.analysis.verdict import LongRun
 from xai_rebel.core import printing
-from xai_rebel.core.front import r_squared
+from xai_rebel.core.front import FAITHFUL, ROUGH, TrustLevel, r_squared
+from xai_rebel.core.names import numbered
+from xai_rebel.explanation.directions import token_table
 from xai_rebel.explanation.fidelity import Fidelity
 from xai_rebel.fitting.confirmation import describe_gap
 
 if TYPE_CHECKING:
     from xai_rebel.explanation.result import Explanation
 
-FAITHFUL, ROUGH = 0.1, 0.35
+OUTPUTS_SHOWN, INPUTS_SHOWN = 24, 4
 FATES = {
     "fixed point": "settles to a fixed point",
     "oscillation": "oscillates",
@@ -21,6 +23,22 @@ FATES = {
     "divergent": "diverges",
     "undecided": "is undecided",
 }
+
+
+OPENINGS = {
+    "trusted": "These equations can be trusted near the network's runs",
+    "sketch": "Take these equations as a sketch only",
+    "untrusted": "Do not trust these equations",
+}
+
+
+def trust_level(fidelity: Fidelity, network: LongRun, equations: LongRun) -> TrustLevel:
+    error = max(fidelity.error, fidelity.long_run_error)
+    if not error <= ROUGH:
+        return "untrusted"
+    is_flawed = fidelity.diverged_share or network.verdict != equations.verdict
+    misses_output = not (fidelity.output_error or 0.0) <= ROUGH
+    return "sketch" if is_flawed or misses_output or error > FAITHFUL else "trusted"
 
 
 def trust(fidelity: Fidelity, network: LongRun, equations: LongRun) -> str:
@@ -40,11 +58,7 @@ def trust(fidelity: Fidelity, network: LongRun, equations: LongRun) -> str:
     if network.verdict != equations.verdict:
         flaws.append("are not shown to share its long-run fate")
     finding += f", and {' and '.join(flaws) or 'share its long-run fate'}."
-    if not error <= ROUGH:
-        return f"Do not trust these equations: {finding}"
-    if flaws or error > FAITHFUL or not output_error <= ROUGH:
-        return f"Take these equations as a sketch only: {finding}"
-    return f"These equations can be trusted near the network's runs: {finding}"
+    return f"{OPENINGS[trust_level(fidelity, network, equations)]}: {finding}"
 
 
 def _share(error: float) -> str:
@@ -61,6 +75,8 @@ def describe(explanation: "Explanation") -> str:
         f"{explanation.size} terms in {len(system.names)} coordinates.",
         "",
         *(f"  {line}" for line in printing.lines(system)),
+        *(line and f"  {line}" for line in output_lines(explanation)),
+        *direction_lines(explanation),
         "",
         *_fidelity(explanation.fidelity, bool(system.input_names)),
         "",
@@ -74,6 +90,35 @@ def describe(explanation: "Explanation") -> str:
                 f"  {coordinate}: " + ", ".join(f"{name} {value:+.2g}" for name, value in strongest)
             )
     return "\n".join(lines)
+
+
+def output_lines(explanation: "Explanation") -> list[str]:
+    """The output equations, and the start that they hold from."""
+    output, names = explanation.model.output, explanation.system.names
+    if output is None:
+        return []
+    labels = getattr(explanation.network, "output_names", ()) or numbered(
+        "y", output.weights.shape[1]
+    )
+    pairs = zip(labels, printing.sums(output, printing.DIGITS), strict=True)
+    lines = [f"{label} = {side}" for label, side in pairs]
+    more = [f"and {len(lines) - OUTPUTS_SHOWN} more outputs"] * (len(lines) > OUTPUTS_SHOWN)
+    start = ", ".join(map("{} = {:.4g}".format, names, explanation.start.tolist()))
+    return ["", "After each step:", *lines[:OUTPUTS_SHOWN], *more, f"At the start: {start}"]
+
+
+def direction_lines(explanation: "Explanation") -> list[str]:
+    if explanation.directions is None:
+        return []
+    table, labels = explanation.input_encoder.numpy(), explanation.network.input_names
+    kind = "channels"
+    if token_table(explanation.network) is not None:
+        kind, labels = "tokens", numbered("token ", len(table))
+    lines = ["", f"The inputs are directions among {len(table)} {kind}, with these extremes:"]
+    for name, column in zip(explanation.system.input_names, table.T, strict=True):
+        strongest = np.argsort(-np.abs(column), kind="stable")[:INPUTS_SHOWN]
+        lines.append(f"  {name}: " + ", ".join(f"{labels[k]} {column[k]:+.2g}" for k in strongest))
+    return lines
 
 
 def _fidelity(fidelity: Fidelity, is_driven: bool) -> list[str]:
@@ -91,8 +136,10 @@ def _fidelity(fidelity: Fidelity, is_driven: bool) -> list[str]:
         "attractors": f"Wasserstein distance {fidelity.attractor_distance:.2g} of the variance; "
         f"spectra overlap {fidelity.spectrum_overlap:.0%}",
     }
-    if fidelity.output_error is not None:
+    if fidelity.output_error is not None and fidelity.target == "state":
         rows["network's output"] = r_squared(fidelity.output_error)
+    if fidelity.output_equation_error is not None:
+        rows["output equation"] = r_squared(fidelity.output_equation_error)
     return [f"  {label:21} {text}" for label, text in rows.items()]
 
 
@@ -103,7 +150,8 @@ def _fates(explanation: "Explanation") -> list[str]:
         f"The system of equations {FATES[equations.verdict]}. {equations.reason}",
     ]
     if explanation.input is not None:
-        lines.insert(0, f"At the usual input, {np.round(explanation.input.numpy(), 4).tolist()}:")
+        usual = explanation.encode_inputs(explanation.input).numpy()
+        lines.insert(0, f"At the usual input, {np.round(usual, 4).tolist()}:")
     elif explanation.network.input_names:
         lines.insert(0, "No inputs were given, so the network's inputs were held at zero.")
     elif network.verdict == "divergent":

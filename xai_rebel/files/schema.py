@@ -39,7 +39,7 @@ def _fields(text: str) -> dict[str, str]:
 _FRONT = "front chosen settings seed"
 _NETWORK = (
     "kind dt names input_names output_names start description time_first own_inputs"
-    " arguments inferred_states start_encoder observation"
+    " arguments inferred_states start_encoder observation signature has_own_output"
 )
 
 RECORDS = {
@@ -61,6 +61,17 @@ RECORDS = {
         _NETWORK,
     ),
     "rnn_with_skip": Record("networks.stock.WithSkip", "core count", _NETWORK),
+    "traced_network": Record(
+        "networks.tracing.traced.TracedNetwork", "program size input_size", _NETWORK
+    ),
+    "closed_loop": Record("networks.tracing.traced.ClosedLoop", "core", _NETWORK),
+    "traced_readout": Record("networks.tracing.traced.TracedReadout", "program input_size"),
+    "program": Record("networks.tracing.program.Program", "instructions constants cells result"),
+    "signature": Record(
+        "networks.tracing.signature.Signature",
+        "parameters layout drivers table starter given steps fixed takes_tables",
+    ),
+    "layout": Record("networks.tracing.layout.Layout", "axes roles"),
     "absent_network": Record("files.saved_networks.AbsentNetwork", "", _NETWORK),
     "readout": Record(
         "networks.observations.Observation", "weight bias activation before", "kernel"
@@ -142,15 +153,15 @@ RECORDS = {
     # Explanations
     "explanation": Record(
         "explanation.result.Explanation",
-        f"{_FRONT} network network_fate network_stability input runs",
+        f"{_FRONT} network network_fate network_stability input runs directions",
         "agreement equations_stability loadings",
     ),
-    "reduced_model": Record("explanation.result.Reduced", "system basis fidelity fate"),
+    "reduced_model": Record("explanation.result.Reduced", "system basis fidelity fate output"),
     "fidelity": Record(
         "explanation.fidelity.Fidelity",
         "error steps lost_to_reduction lost_to_equations diverged_share error_by_horizon"
         " error_by_nudge long_run_error long_run_steps output_error attractor_distance"
-        " spectrum_overlap region target",
+        " spectrum_overlap region target output_equation_error",
     ),
     "second_opinion": Record(
         "explanation.second_opinion.SecondOpinion",

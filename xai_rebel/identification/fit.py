@@ -9,7 +9,7 @@ import torch
 
 from xai_rebel.core import printing
 from xai_rebel.core.equations import Equations
-from xai_rebel.core.front import OnAFront, r_squared
+from xai_rebel.core.front import FAITHFUL, OnAFront, TrustLevel, r_squared
 from xai_rebel.core.plain import plain
 from xai_rebel.core.trajectories import Trajectories
 from xai_rebel.fitting.confirmation import describe_gap, solver_gap
@@ -89,6 +89,22 @@ class Fit(OnAFront[Solution]):
     def dynamics_found(self) -> bool:
         return self.size > 0
 
+    @property
+    def trust_level(self) -> TrustLevel:
+        """By the errors of free runs, beyond what noise accounts for."""
+        held_out = self.held_out
+        # As a share of the whole series' variance, since a quiet end magnifies any error.
+        error = max(self.held_out_error * held_out.variance, self.model.training_error)
+        if not (self.dynamics_found and error < 0.5 + held_out.noise):
+            return "untrusted"
+        is_tested = not self._barely_moves and self.held_out_error <= 0.9 * held_out.baseline
+        is_close = max(error, self.held_out_error) <= FAITHFUL + held_out.noise
+        return "trusted" if is_close and is_tested and self.model.is_bounded else "sketch"
+
+    @property
+    def _barely_moves(self) -> bool:
+        return self.held_out.baseline * self.held_out.variance < 2 * self.held_out.noise + 0.01
+
     @cached_property
     def solver_gap(self) -> float | None:
         """How far an independent solver's steps from the data lie from ours. A map has none."""
@@ -96,7 +112,8 @@ class Fit(OnAFront[Solution]):
 
     def to_dict(self) -> dict[str, Any]:
         extras = {name: getattr(self, name) for name in ("held_out", "runners_up", "solver_gap")}
-        return super().to_dict() | plain(extras) | {"dynamics_found": self.dynamics_found}
+        verdicts = {"dynamics_found": self.dynamics_found, "trust_level": self.trust_level}
+        return super().to_dict() | plain(extras) | verdicts
 
     def __str__(self) -> str:
         held_out, error = self.held_out, self.held_out_error
@@ -110,16 +127,14 @@ class Fit(OnAFront[Solution]):
 
     def _cautions(self) -> list[str]:
         held_out, error = self.held_out, self.held_out_error
-        # As a share of the whole series' variance, since a quiet end magnifies any error.
-        overall = error * held_out.variance
-        trusted = max(overall, self.model.training_error) < 0.5 + held_out.noise
-        spikes = [] if trusted and self.dynamics_found else describe_spikes(self.data)
+        overall, trusted = error * held_out.variance, self.trust_level != "untrusted"
+        spikes = [] if trusted else describe_spikes(self.data)
         if not self.dynamics_found:
             return [
                 "No dynamics were found: no term explains the data better than a constant.",
                 *spikes,
             ]
-        barely_moves = held_out.baseline * held_out.variance < 2 * held_out.noise + 0.01
+        barely_moves = self._barely_moves
         cautions = {
             "Do not trust these equations: they miss most of what the data do.": not trusted,
             "The held-out data barely move, so they are a weak test: the error there is "

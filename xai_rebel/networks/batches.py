@@ -5,7 +5,7 @@ import re
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
 from itertools import groupby
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
@@ -29,8 +29,13 @@ class Batch:
 
     def like(self, model: nn.Module) -> "Batch":
         """A copy in the model's precision and on its device; lengths stay where they are."""
-        parameter = next(model.parameters(), torch.zeros(()))
+        real = (p for p in model.parameters() if p.is_floating_point())
+        return self._moved(next(real, torch.zeros(())))
 
+    def on_cpu(self) -> "Batch":
+        return self._moved(torch.zeros((), dtype=torch.float64))
+
+    def _moved(self, parameter: Tensor) -> "Batch":
         def moved(value: Any) -> Any:
             tensor = value if isinstance(value, Tensor) else torch.tensor(value)
             if tensor.is_floating_point():
@@ -38,6 +43,13 @@ class Batch:
             return tensor.to(parameter.device) if tensor.ndim > 1 else tensor
 
         return Batch(*tree_map_only((Tensor, np.ndarray), moved, (self.args, self.kwargs)))
+
+
+class Drive(NamedTuple):
+    """The network's `(time, input)` trials, and their starts if the batch decides those."""
+
+    trials: tuple[Tensor, ...]
+    starts: Tensor | None = None
 
 
 def is_trial(value: Any) -> bool:
@@ -72,6 +84,8 @@ def in_order(items: list[Any], names: tuple[str, ...]) -> list[Any]:
 
 def parameters_of(model: nn.Module) -> dict[str, bool]:
     """The names of the model's arguments, and whether it needs each."""
+    if isinstance(model.forward, torch.ScriptMethod):
+        return {a.name: not a.has_default_value() for a in model.forward.schema.arguments[1:]}
     parameters = inspect.signature(model.forward).parameters.values()
     return {p.name: p.default is p.empty and p.kind < p.VAR_POSITIONAL for p in parameters}
 
@@ -81,7 +95,9 @@ def as_batch(item: Any, parameters: dict[str, bool]) -> Batch:
     if isinstance(item, Mapping):
         named = {name: item[name] for name in parameters if name in item}
         first = next(iter(parameters))
-        return Batch((named.pop(first),), named) if first in named else Batch((item,))
+        if first not in named:
+            return Batch((), named) if named and not parameters[first] else Batch((item,))
+        return Batch((named.pop(first),), named)
     if isinstance(item, tuple) and not isinstance(item, PackedSequence):
         return Batch(item)
     first, *rest = item if isinstance(item, list) else [item]

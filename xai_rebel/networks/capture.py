@@ -85,10 +85,9 @@ def _without_shortcuts() -> Iterator[None]:
         cudnn.enabled, matmul.fp32_precision = before
 
 
-def forwards(
-    model: nn.Module, layer: nn.Module, read: Reader, items: list[Any]
-) -> Iterator[Forward]:
+def forwards(model: nn.Module, name: str, read: Reader, items: list[Any]) -> Iterator[Forward]:
     """Runs the model on batches as they are, and on single trials in the layout that it takes."""
+    layer = model.get_submodule(name)
     if not all(is_trial(item) for item in items):
         yield from (_forward(model, layer, read, item) for item in items)
         return
@@ -119,8 +118,7 @@ def _forward(model: nn.Module, layer: nn.Module, read: Reader, item: Any) -> For
 
     given = as_batch(item, parameters_of(model)).like(model)
     tensors = [x for x in tree_leaves(given.args) if isinstance(x, Tensor)]
-    if not all(x.numel() and x.isfinite().all() for x in tensors):
-        raise InputError("The inputs are empty or contain NaN or infinity: fill in every value.")
+    check_finite(given)
     with (
         layer.register_forward_pre_hook(
             lambda _, *a: arguments.append(cloned(a)), with_kwargs=True
@@ -142,6 +140,12 @@ def _forward(model: nn.Module, layer: nn.Module, read: Reader, item: Any) -> For
     if not results:
         raise InputError("The model never called that layer: pass one that it uses as layer.")
     return Forward(given, output, read([Call(*c) for c in zip(arguments, results, strict=True)]))
+
+
+def check_finite(batch: Batch) -> None:
+    tensors = [x for x in tree_leaves(batch.args) if isinstance(x, Tensor)]
+    if not all(x.numel() and x.isfinite().all() for x in tensors):
+        raise InputError("The inputs are empty or contain NaN or infinity: fill in every value.")
 
 
 def summary(error: BaseException) -> str:

@@ -1,4 +1,4 @@
-"""Reads and writes the tensors that torch's recurrent layers and cells exchange."""
+"""Reads the tensors that torch's recurrent layers and cells exchange."""
 
 from typing import Any
 
@@ -18,7 +18,7 @@ Stock = nn.RNNBase | nn.RNNCellBase
 def is_stock(module: nn.Module) -> bool:
     """Subclasses count, unless they have a forward of their own."""
     kinds = (nn.RNN, nn.GRU, nn.LSTM, nn.RNNCell, nn.GRUCell, nn.LSTMCell)
-    return any(type(module).forward is kind.forward for kind in kinds)
+    return any(isinstance(module, kind) and type(module).forward is kind.forward for kind in kinds)
 
 
 def stock_network(layer: Any) -> StockRNN:
@@ -68,23 +68,6 @@ def by_trial(layer: Stock, values: Any) -> tuple[Tensor, list[int]]:
     elif not layer.batch_first:
         values = values.transpose(0, 1)
     return values, [values.shape[1]] * len(values)
-
-
-def result_of(layer: Stock, input: Any, states: Tensor) -> Any:
-    """What the layer returns if one step on `input` ends in `(trial, state)`."""
-    is_cell, has_c = isinstance(layer, nn.RNNCellBase), isinstance(layer, nn.LSTM | nn.LSTMCell)
-    blocks = states.unflatten(1, (getattr(layer, "num_layers", 1), -1)).transpose(0, 1)
-    width = getattr(layer, "proj_size", 0) or layer.hidden_size
-    h, c = blocks[..., :width], blocks[..., width:]
-    if is_cell:
-        return (h[0], c[0]) if has_c else h[0]
-    output: Any
-    if isinstance(input, PackedSequence):
-        order = slice(None) if input.sorted_indices is None else input.sorted_indices
-        output = input._replace(data=h[-1][order])
-    else:
-        output = h[-1].unsqueeze(int(layer.batch_first))  # type: ignore[arg-type]
-    return output, (h, c) if has_c else h
 
 
 def _pass_of(layer: Stock, call: Call) -> Pass:

@@ -1,5 +1,7 @@
 """What every trained network offers beyond being a System."""
 
+from typing import Any
+
 import torch
 from torch import Tensor, nn
 
@@ -23,6 +25,10 @@ class Network(System):
     time_first: bool = False
     # Each argument of that model's forward: its name, whether it is needed, and its role.
     arguments: tuple[tuple[str, bool, str], ...] = ()
+    # What a batch means to a traced model, which takes the place of those two.
+    signature: Any = None
+    # Its output is its model's, and not just the state of a recurrent layer.
+    has_own_output: bool = False
     # `(time, state)`: the states that training inferred from the data, if the file holds them.
     inferred_states: Tensor | None = None
     # `(output, state)`: gives the start for an observation, in networks that have learnt that.
@@ -59,10 +65,22 @@ class Network(System):
             )
         self.start = state.to(self.start.device)
 
-    def observe(self, states: Tensor) -> Tensor:
-        """`(..., time, state)` to `(..., time, output)`."""
-        return states[..., :0] if self.observation is None else self.observation(states)
+    def observe(self, states: Tensor, inputs: Tensor | None = None) -> Tensor:
+        """`(..., time, state)` to `(..., time, output)`, where `inputs` have just led to them."""
+        if self.observation is None:
+            return states[..., :0]
+        return self.observation(states, inputs) if self.reads_input else self.observation(states)
+
+    @property
+    def reads_input(self) -> bool:
+        """Whether the input has a direct share in the output."""
+        return getattr(self.observation, "reads_input", False)
 
     def relu_form(self) -> dict[str, Tensor] | None:
         """A, W, V, b, h, C with z' = A z + W relu(V z + b) + h + C u, if there is such a form."""
         return None
+
+
+def led_to(inputs: Tensor) -> Tensor:
+    """For each state of a run, the `(..., time, input)` that led to it; for the start, the first."""
+    return torch.cat([inputs[..., :1, :], inputs[..., :-1, :]], -2)

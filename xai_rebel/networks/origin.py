@@ -1,7 +1,8 @@
 """What a batch means to the model that a network was made from.
 
-While that model is at hand it reads each batch itself. A saved network keeps only what was seen
-of it: `time_first`, and in `arguments` the role of each argument of its forward.
+A traced network has a `signature` for that. For a layer taken alone, the model reads each batch
+itself while it is at hand, and a saved network keeps only what was seen of it:
+`time_first`, and in `arguments` the role of each argument of its forward.
 """
 
 from collections.abc import Sequence
@@ -9,7 +10,7 @@ from contextlib import suppress
 from copy import copy
 from dataclasses import dataclass
 from functools import partial
-from typing import Any, NamedTuple
+from typing import Any
 
 import torch
 from torch import Tensor, nn
@@ -20,10 +21,12 @@ from xai_rebel.core.copying import private_copy
 from xai_rebel.core.errors import InputError
 from xai_rebel.core.system import System
 from xai_rebel.networks import batches, layers
+from xai_rebel.networks.batches import Drive
 from xai_rebel.networks.capture import Forward, Pass, forwards
 from xai_rebel.networks.cells import CellStep
 from xai_rebel.networks.network import Network
-from xai_rebel.networks.surroundings import Surroundings
+from xai_rebel.networks.tracing.signature import OtherArguments
+from xai_rebel.networks.tracing.trace import trace
 
 # An argument's role. What the model does with an UNKNOWN one takes its code to repeat.
 INPUTS, LENGTHS, START, UNKNOWN = "inputs", "lengths", "start", "unknown"
@@ -31,16 +34,11 @@ INPUTS, LENGTHS, START, UNKNOWN = "inputs", "lengths", "start", "unknown"
 Arguments = Sequence[tuple[str, bool, str]]
 
 
-class Drive(NamedTuple):
-    """The network's `(time, input)` trials, and their starts if the batch decides those."""
-
-    trials: tuple[Tensor, ...]
-    starts: Tensor | None = None
-
-
 def read_batch(network: System, inputs: Any) -> Drive:
     """Reads `inputs` as `explain` did, or would have, for the model behind this network."""
     items = batches.in_order(batches.listed(inputs), network.input_names)
+    if getattr(network, "signature", None):
+        return _by_signature(network, items)
     arguments: Arguments = getattr(network, "arguments", ())
     if origin := getattr(network, "origin", None):
         try:
@@ -59,22 +57,42 @@ def read_batch(network: System, inputs: Any) -> Drive:
     )
 
 
+def _by_signature(network: Any, items: list[Any]) -> Drive:
+    """With other arguments than the traced ones, the model is traced again if it is at hand."""
+    origin, start = getattr(network, "origin", None), network.start.cpu()
+    try:
+        return network.signature.read(items, start, is_strict=origin is not None)
+    except OtherArguments:
+        with suppress(InputError):
+            if origin and (again := trace(origin.model, items)).names == network.names:
+                return again.signature.read(items, again.start)
+        return network.signature.read(items, start)
+
+
+def drive_of(seen: list[Forward]) -> Drive:
+    """What a layer received in some calls of its model."""
+    passes = [part for forward in seen for part in forward.passes]
+    trials = (x for part in passes for x in batches.shortened(part.inputs.double(), part.lengths))
+    return Drive(tuple(trials), torch.cat([part.start for part in passes]).double())
+
+
 def without_origin(network: System) -> System:
     """A network that is passed as such takes `(trial, time, input)`, wherever it came from."""
-    if not (getattr(network, "time_first", False) or getattr(network, "arguments", ())):
+    signature = getattr(network, "signature", None)
+    if not any(getattr(network, name, None) for name in ("time_first", "arguments", "signature")):
         return network
     bare = copy(network)
     vars(bare).update(time_first=False, arguments=(), origin=None)
+    vars(bare)["signature"] = signature and signature.for_tokens_alone()
     return bare
 
 
 @dataclass
 class Origin:
-    """A copy of a model that has never run. `encoder` is set if its inputs are the network's."""
+    """A copy of a model that has never run. `layer` is set if that was taken alone."""
 
     model: nn.Module
-    layer: str
-    encoder: Surroundings | None = None
+    layer: str = ""
 
     def __deepcopy__(self, memo: dict[int, Any]) -> "Origin":
         return self
@@ -83,25 +101,12 @@ class Origin:
         """Pickled as None, since a model may hold lambdas."""
         return type(None), ()
 
-    def inputs(self, seen: list[Forward]) -> list[Tensor]:
-        """The network's inputs in each pass, as `(trial, time, input)`."""
-        if self.encoder is not None:
-            return [self.encoder.inputs(forward) for forward in seen]
-        return [part.inputs for forward in seen for part in forward.passes]
-
     def read(self, items: list[Any]) -> Drive:
         model = private_copy(self.model)
         layer: Any = model.get_submodule(self.layer)
         is_stock = layers.is_stock(layer)
         read = partial(layers.stock_passes, layer) if is_stock else CellStep(layer).read
-        seen = list(forwards(model, layer, read, items))
-        passes = [part for forward in seen for part in forward.passes]
-        trials = (
-            trial
-            for part, inputs in zip(passes, self.inputs(seen), strict=True)
-            for trial in batches.shortened(inputs.double(), part.lengths)
-        )
-        return Drive(tuple(trials), torch.cat([part.start for part in passes]).double())
+        return drive_of(list(forwards(model, self.layer, read, items)))
 
     def attach_to(self, network: Network, seen: list[Forward]) -> None:
         """Leaves on the network this model, and what the first call that was seen shows of it."""
@@ -110,7 +115,7 @@ class Origin:
         roles: dict[str, str] = {}
         for forward in seen[:1]:
             with suppress(InputError):  # such as for complex inputs, which only the model can read
-                inputs = self.inputs([forward])[0]
+                inputs = forward.passes[0].inputs
                 time_first, roles = _roles(forward, inputs, parameters, time_first)
         network.time_first = time_first
         network.arguments = tuple(

@@ -21,16 +21,18 @@ def predict_states(
     starts: Any = None,
     steps: int | None = None,
     inputs: Any = None,
-) -> Tensor:
-    """`(trial, time, unit)`, the start first: T inputs give T + 1 states, or the first `steps`.
+    encoder: Tensor | None = None,
+) -> tuple[Tensor, Tensor]:
+    """`(trial, time, unit)`, the start first, and the network's inputs in each step after them.
 
+    T inputs give T + 1 states, or the first `steps`. `encoder` takes them to the system's.
     `inputs` is one constant `(input,)`, or whatever `explain` takes. A trial that is shorter than
     the others is NaN after its end.
     """
-    ends = None
-    if inputs is not None and not _is_constant(inputs, len(system.input_names)):
+    ends, driven = None, system if encoder is None else network
+    if inputs is not None and not _is_constant(inputs, len(driven.input_names)):
         trials, own_starts = read_batch(network, inputs)
-        check_inputs(system, trials)
+        check_inputs(driven, trials)
         if starts is None and own_starts is not None and (own_starts != network.start.cpu()).any():
             starts = own_starts
         ends = torch.tensor(list(map(len, trials)))
@@ -43,11 +45,20 @@ def predict_states(
         inputs = torch.nn.functional.pad(pad_sequence(list(trials), True), (0, 0, 0, 1))
     if starts is not None:
         starts = basis.encode(torch.as_tensor(starts, dtype=torch.float64))
-    states = basis.decode(simulate(system, starts, steps, inputs).stacked())
-    if ends is None:
-        return states
-    is_past = torch.arange(states.shape[1]) > ends[:, None]
-    return states.masked_fill(is_past[..., None].to(states.device), torch.nan)
+    own = inputs
+    if encoder is not None and inputs is not None:
+        own = (inputs := torch.as_tensor(inputs, dtype=torch.float64)) @ encoder
+    runs = simulate(system, starts, steps, own)
+    states, given = basis.decode(runs.stacked()), torch.stack(runs.inputs)
+    if encoder is not None:
+        wide = torch.zeros(len(encoder)).double() if inputs is None else inputs
+        given = (wide[:, : states.shape[1]] if wide.ndim > 1 else wide).expand(
+            *states.shape[:2], -1
+        )
+    if ends is not None:
+        is_past = torch.arange(states.shape[1]) > ends[:, None]
+        states = states.masked_fill(is_past[..., None].to(states.device), torch.nan)
+    return states, given
 
 
 def _is_constant(inputs: Any, width: int) -> bool:

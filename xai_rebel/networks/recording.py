@@ -13,7 +13,7 @@ def record(
 ) -> Trajectories:
     """h and c of every layer under `inputs`, the start first; see `adapt` for the arguments."""
     with use_device(device):
-        runs = adapt(model, inputs, **options)[1]
+        runs = adapt(model, inputs, is_recording=True, **options)[1]
     if runs is None:
         raise InputError("Nothing drives the network: pass inputs, or run it freely with simulate.")
     return runs

@@ -12,7 +12,6 @@ from xai_rebel.core.trajectories import Trajectories
 from xai_rebel.networks.batches import stacks
 from xai_rebel.networks.capture import Pass, agree
 from xai_rebel.networks.network import Network
-from xai_rebel.networks.wrapped import ClosedLoop
 
 # Starts `(trial, state)`, inputs `(trial, time, input)`, and each trial's number of inputs.
 Group = tuple[Tensor, Tensor, list[int]]
@@ -51,25 +50,8 @@ def check_inputs(system: System, trials: Sequence[Tensor]) -> None:
         raise InputError("The inputs contain NaN: fill in every input value.")
 
 
-def replay(network: Network, passes: list[Pass], inputs: list[Tensor]) -> Trajectories:
-    return _run(network, ((p.start, x, p.lengths) for p, x in zip(passes, inputs, strict=True)))
-
-
-def after_warm_up(network: Network, passes: list[Pass], inputs: list[Tensor]) -> Trajectories:
-    """Free runs of a closed loop from where each pass ended; the first becomes its start."""
-    groups = []
-    for part, x in zip(passes, inputs, strict=True):
-        starts = part.final.double()
-        if isinstance(network, ClosedLoop):
-            last = x[torch.arange(len(x)), torch.tensor(part.lengths) - 1]
-            starts = torch.cat([starts, network.around.read(starts, last)], 1)
-        groups.append((starts, x[..., :0], part.lengths))
-    network.set_start(groups[0][0][0])
-    return _run(network, groups)
-
-
 def free_runs(network: Network, driven: Trajectories) -> Trajectories:
-    """The same from where driven runs of the open loop ended."""
+    """Free runs of a closed loop from where driven ones ended; the first becomes its start."""
     network.set_start(driven.states[0][-1])
     return _run(network, ((z[-1:], z[None, 1:, :0], [len(z) - 1]) for z in driven.states))
 

@@ -1,0 +1,1 @@
+"""From the `forward` of any causal model to a Network."""

@@ -1,0 +1,232 @@
+"""Torch's larger operations in terms of the few that a tape records.
+
+Those are functions of single numbers, products with a constant matrix, sums and maxima.
+"""
+
+import math
+from collections.abc import Callable, Sequence
+from functools import partial
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+
+def _axes(x: Tensor, dim: Any) -> list[int]:
+    listed = [dim] if isinstance(dim, int) else list(dim or range(x.ndim))
+    return sorted(axis % max(x.ndim, 1) for axis in listed)
+
+
+def as_rows(x: Tensor, dim: Any) -> Tensor:
+    """`(row, number)`, with the axes to reduce in each row."""
+    axes = _axes(x, dim)
+    return x.movedim(axes, list(range(-len(axes), 0))).reshape(
+        -1, math.prod(x.shape[axis] for axis in axes)
+    )
+
+
+def _mean(x: Tensor, dim: Any = None, keepdim: bool = False, **_: Any) -> Tensor:
+    axes = _axes(x, dim)
+    return x.sum(axes, keepdim) / math.prod(x.shape[axis] for axis in axes)
+
+
+def _var(x: Tensor, dim: Any = None, *, correction: Any = None, keepdim: bool = False) -> Tensor:
+    axes, centred = _axes(x, dim), x - _mean(x, dim, True)
+    freedom = math.prod(x.shape[axis] for axis in axes) - (1 if correction is None else correction)
+    return (centred * centred).sum(axes, keepdim) / freedom
+
+
+def _norm(x: Tensor, order: float = 2, dim: Any = None, keepdim: bool = False, **_: Any) -> Tensor:
+    if order == math.inf:
+        return x.abs().amax(_axes(x, dim), keepdim)
+    return (x.abs() ** order).sum(_axes(x, dim), keepdim) ** (1 / order)
+
+
+def _log_softmax(x: Tensor, dim: int, *_: Any) -> Tensor:
+    shifted = x - x.amax(dim, True)
+    return shifted - shifted.exp().sum(dim, True).log()
+
+
+def _scaled(x: Tensor, gain: Tensor | None, shift: Tensor | None, trailing: int = 0) -> Tensor:
+    new_axes = (..., *[None] * trailing)
+    x = x if gain is None else x * gain[new_axes]
+    return (x if shift is None else x + shift[new_axes]).contiguous()
+
+
+def _standardised(x: Tensor, axes: Sequence[int], eps: float) -> tuple[Tensor, Tensor, Tensor]:
+    mean = _mean(x, axes, True)
+    centred = x - mean
+    factor = (_mean(centred * centred, axes, True) + eps).rsqrt()
+    return centred * factor, mean, factor
+
+
+def _layer_norm(x: Tensor, shape: list[int], gain: Any, shift: Any, eps: float) -> Any:
+    unit, *moments = _standardised(x, range(-len(shape), 0), eps)
+    return _scaled(unit, gain, shift), *moments
+
+
+def _group_norm(x: Tensor, gain: Any, shift: Any, *sizes: Any) -> Any:
+    groups, eps = sizes[-2:]
+    unit, *moments = _standardised(x.reshape(len(x), groups, -1), [2], eps)
+    return _scaled(unit.reshape(x.shape), gain, shift, x.ndim - 2), *moments
+
+
+def _batch_norm(x: Tensor, gain: Any, shift: Any, mean: Any, var: Any, *rest: Any) -> Any:
+    is_training, _, eps = rest
+    if is_training:
+        unit, mean, factor = _standardised(x, [0, *range(2, x.ndim)], eps)
+    else:
+        factor = (var + eps).rsqrt()
+        unit = _scaled(x, factor, -mean * factor, x.ndim - 2)
+    return _scaled(unit, gain, shift, x.ndim - 2), mean, factor
+
+
+def _convolution(x: Tensor, weight: Tensor, bias: Any, *geometry: Any) -> Any:
+    strides, paddings, dilations, is_transposed, _, groups = geometry
+    if is_transposed:
+        return NotImplemented
+    count = x.ndim - 2
+    strides, paddings, dilations = ((v * count)[:count] for v in (strides, paddings, dilations))
+    x = nn.functional.pad(x, [side for side in reversed(paddings) for _ in range(2)])
+    for axis, (size, stride, gap) in enumerate(
+        zip(weight.shape[2:], strides, dilations, strict=True), 2
+    ):
+        x = x.unfold(axis, gap * (size - 1) + 1, stride)[..., ::gap]
+    windows = x.movedim(1, 1 + count).flatten(1 + count).unflatten(-1, (groups, -1))
+    if groups == 1:
+        y = windows[..., 0, :] @ weight.flatten(1).T
+    else:
+        kernels = weight.flatten(1).unflatten(0, (groups, -1))
+        y = (windows[..., None, :] * kernels).sum(-1).flatten(-2)
+    return _scaled(y, None, bias).movedim(-1, 1).contiguous()
+
+
+def _plus_product(
+    product: Callable[..., Tensor],
+    base: Tensor,
+    a: Tensor,
+    b: Tensor,
+    beta: Any = 1,
+    alpha: Any = 1,
+) -> Tensor:
+    return torch.add(product(a, b) if alpha == 1 else alpha * product(a, b), base, alpha=beta)
+
+
+def by_elements(a: Tensor, b: Tensor) -> Tensor:
+    """A matrix product in which neither factor need be constant."""
+    return (a[..., None, :] * b.mT[..., None, :, :]).sum(-1)
+
+
+def _scan(join: Callable[..., Tensor], empty: float, x: Tensor, dim: int, **_: Any) -> Tensor:
+    totals = [torch.full_like(x.select(dim, 0), empty)]
+    for part in x.unbind(dim):
+        totals.append(join(totals[-1], part))
+    return torch.stack(totals[1:], dim)
+
+
+def _extreme(sign: int, x: Tensor, dim: Any = None, keepdim: bool = False) -> Any:
+    if dim is None:
+        return sign * (sign * x).amax()
+    values = sign * (sign * x).amax(dim, True)
+    places = torch.arange(x.shape[dim], device=x.device).view(
+        -1, *[1] * (x.ndim - 1 - dim % x.ndim)
+    )
+    first = -torch.where(x == values, -places, -x.shape[dim]).amax(dim, keepdim)
+    return values if keepdim else values.squeeze(dim), first
+
+
+def _one_hot(base: Tensor, dim: int, index: Tensor, value: float) -> Any:
+    if index.shape[dim] != 1:
+        return NotImplemented
+    table = torch.eye(base.shape[dim], device=base.device)
+    is_hot = nn.functional.embedding(index.squeeze(dim), table).movedim(-1, dim)
+    return torch.where(is_hot != 0, value, base).to(base.dtype)
+
+
+def _bilinear(a: Tensor, weight: Tensor, b: Tensor, *axes: Any) -> Tensor:
+    halves = (a @ weight.movedim(1, 0).flatten(1)).unflatten(1, (len(weight), -1))
+    return (halves * b[:, None]).sum(-1)
+
+
+REAL: dict[str, Callable[..., Any]] = {
+    "addmm": partial(_plus_product, torch.mm),
+    "addmv": partial(_plus_product, torch.mv),
+    "baddbmm": partial(_plus_product, torch.bmm),
+    "mv": lambda a, b: (a @ b[:, None])[:, 0],
+    "dot": lambda a, b: (a * b).sum(),
+    "_trilinear": _bilinear,
+    "convolution": _convolution,
+    "mean": _mean,
+    "var": _var,
+    "std": lambda *args, **kwargs: _var(*args, **kwargs).sqrt(),
+    "linalg_vector_norm": _norm,
+    "amin": lambda x, *args: -(-x).amax(*args),
+    "max": partial(_extreme, 1),
+    "min": partial(_extreme, -1),
+    "argmax": lambda x, dim=0, keepdim=False: _extreme(1, x, dim, keepdim)[1],
+    "logsumexp": lambda x, dim, keepdim=False: x.exp().sum(dim, keepdim).log(),
+    "_softmax": lambda *args: _log_softmax(*args).exp().contiguous(),
+    "_log_softmax": lambda *args: _log_softmax(*args).contiguous(),
+    "native_layer_norm": _layer_norm,
+    "native_group_norm": _group_norm,
+    "native_batch_norm": _batch_norm,
+    "glu": lambda x, dim=-1: x.chunk(2, dim)[0] * x.chunk(2, dim)[1].sigmoid(),
+    "_prelu_kernel": lambda x, slope: torch.where(x > 0, x, slope * x),
+    "hardswish": lambda x: x * nn.functional.hardsigmoid(x),
+    "log_sigmoid_forward": lambda x: (-nn.functional.softplus(-x), x),
+    "masked_fill": lambda x, mask, value: torch.where(mask, value, x),
+    "cumsum": partial(_scan, torch.add, 0.0),
+    "cumprod": partial(_scan, torch.mul, 1.0),
+    "logcumsumexp": partial(_scan, torch.logaddexp, -1e3),
+}
+BY_INDEX = {"scatter": _one_hot}
+
+
+def _parts(z: Any) -> tuple[Any, Any]:
+    if isinstance(z, Tensor) and not z.is_complex():
+        return z, torch.zeros_like(z)
+    return z.real, z.imag
+
+
+def _product(times: Callable[[Any, Any], Tensor], z: Any, w: Any) -> Tensor:
+    (a, b), (c, d) = _parts(z), _parts(w)
+    return torch.complex(times(a, c) - times(b, d), times(a, d) + times(b, c))
+
+
+def _sum(z: Any, w: Any, alpha: Any = 1) -> Tensor:
+    (a, b), (c, d) = _parts(z), _parts(w if alpha == 1 else alpha * w)
+    return torch.complex(a + c, b + d)
+
+
+def _squared_modulus(z: Any) -> Any:
+    a, b = _parts(z)
+    return a * a + b * b
+
+
+def _quotient(z: Any, w: Any) -> Tensor:
+    (c, d), size = _parts(w), _squared_modulus(w)
+    inverse = torch.complex(c / size, -d / size) if isinstance(w, Tensor) else 1 / w
+    return z * inverse
+
+
+def _polar(radius: Tensor, angle: Tensor) -> Tensor:
+    return torch.complex(radius * angle.cos(), radius * angle.sin())
+
+
+COMPLEX: dict[str, Callable[..., Any]] = {
+    "add": _sum,
+    "sub": lambda z, w, alpha=1: _sum(z, w, -alpha),
+    "rsub": lambda z, w, alpha=1: -alpha * z + w,
+    "neg": lambda z: torch.complex(-z.real, -z.imag),
+    "mul": partial(_product, torch.mul),
+    "div": _quotient,
+    "mm": partial(_product, torch.mm),
+    "bmm": partial(_product, torch.bmm),
+    "sum": lambda z, *args, **_: torch.complex(z.real.sum(*args), z.imag.sum(*args)),
+    "abs": lambda z: _squared_modulus(z).sqrt(),
+    "angle": lambda z: torch.atan2(z.imag, z.real),
+    "exp": lambda z: _polar(z.real.exp(), z.imag),
+    "_conj_physical": lambda z: torch.complex(z.real, -z.imag),
+    **{name: REAL[name] for name in ("addmm", "mv", "dot", "mean", "cumsum", "cumprod")},
+}
+REAL["polar"] = _polar
