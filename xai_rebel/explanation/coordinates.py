@@ -31,7 +31,8 @@ def _pairs(objective: Latent) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
 def linear_model(objective: Latent) -> Candidates:
     """The best one-step linear model, about its fixed point and in real modal coordinates.
 
-    There it falls into blocks: one term per decaying mode, and four per rotating pair.
+    There it falls into blocks: one term per decaying mode, and four per rotating pair. Without
+    inputs, a pair is written with three.
     """
     rank, library, dt = objective.subspace.rank, objective.library, objective.dt
     now, later, weights = _pairs(objective)
@@ -48,12 +49,29 @@ def linear_model(objective: Latent) -> Candidates:
     forcing = np.vstack([drive, offset - frame[rank] + frame[rank] @ step]) @ inverse
     if objective.kind == "flow":  # the bilinear transform, which keeps blocks and stability
         change, forcing = 2 / dt * change @ np.linalg.pinv(2 * np.eye(rank) + change), forcing / dt
+    if objective.has_free_frame and not len(drive):
+        turn = _to_oscillators(change, objective.settings.network.least_turn)
+        frame[:rank], change = np.linalg.solve(turn, [frame[:rank], change @ turn])
     forcing[-1] *= bool(len(drive)) or not objective.has_free_frame
     table = np.vstack([change * (np.abs(change) > 1e-8 * np.abs(change).max()), forcing])
     terms = [*map(sympy.Symbol, library.names + library.input_names), sympy.S.One]
     return _with_terms(
         objective, standing_still(objective, frame), dict(zip(terms, table, strict=True))
     )
+
+
+def _to_oscillators(change: np.ndarray, least_turn: float) -> np.ndarray:
+    """New coordinates x P, in which each rotating block B of x' = x B is a damped oscillator.
+
+    The first coordinate stays, and the second becomes its rate divided by ω = √det B. By
+    Cayley-Hamilton, x₀' = ω x₁ and x₁' = −ω x₀ + (tr B) x₁.
+    """
+    turn = np.eye(len(change))
+    for i in range(len(change) - 1):
+        block = change[i : i + 2, i : i + 2]
+        if abs(block[1, 0]) > least_turn * abs(block[0, 0]) + 1e-8 * np.abs(change).max():
+            turn[i : i + 2, i + 1] = block[:, 0] / np.sqrt(np.linalg.det(block))
+    return turn
 
 
 def standing_still(objective: Latent, frame: np.ndarray) -> Candidates:
@@ -116,16 +134,16 @@ def with_limit_cycles(
             if objective.kind == "flow"
             else np.linalg.det(np.eye(2) + block) ** 0.5 - 1
         )
-        for a in (i, i + 1):
-            unit, wave = np.eye(rank)[a], np.sqrt(2 * power[a]) * np.sin(np.linspace(0, np.pi, 32))
-            term = gains[x[a]] if saturating else -(x[a] ** 3)
-            bent = sympy.lambdify(x[a], term.xreplace(library.shapes))(wave)
-            # Weighted so that the term's gain falls by the pull from rest to the cycle, where
-            # the linear part then cancels it.
-            on_cycle, at_rest = bent @ wave / (wave @ wave), bent[1] / wave[1]
-            weight = settings.cycle_pull * per_step / (at_rest - on_cycle)
-            added[x[a]] = -unit * (weight * on_cycle + growth)
-            added[term if saturating else -term] = unit * (weight if saturating else -weight)
+        # Only the rate is damped, as in Rayleigh's oscillator, so twice as much as the pair.
+        rate, unit = x[i + 1], 2 * np.eye(rank)[i + 1]
+        wave = np.sqrt(2 * power[i + 1]) * np.sin(np.linspace(0, np.pi, 32))
+        term = gains[rate] if saturating else rate**3
+        bent = sympy.lambdify(rate, term.xreplace(library.shapes))(wave)
+        # Weighted so that the term's gain falls by the pull from rest to the cycle, where the
+        # linear part then cancels it (Krylov and Bogoliubov's describing function).
+        on_cycle, at_rest = bent @ wave / (wave @ wave), bent[1] / wave[1]
+        weight = settings.cycle_pull * per_step / (at_rest - on_cycle)
+        added[rate], added[term] = -unit * (weight * on_cycle + growth), unit * weight
     return _with_terms(objective, linear, added)
 
 

@@ -1,7 +1,7 @@
 """The runs that equations are asked to make, and the samples of them that count."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
@@ -33,9 +33,13 @@ class Course:
         return cls(starts, np.full(count, steps), rows, recorded.ravel(), dt)
 
     def __add__(self, other: "Course") -> "Course":
-        names = "starts", "lengths", "inputs", "recorded"
-        joined = {k: np.concatenate([getattr(self, k), getattr(other, k)]) for k in names}
-        return replace(self, **joined)
+        return Course(
+            np.vstack([self.starts, other.starts]),
+            np.append(self.lengths, other.lengths),
+            np.vstack([self.inputs, other.inputs]),
+            np.append(self.recorded, other.recorded),
+            self.dt,
+        )
 
     @cached_property
     def spans(self) -> np.ndarray:

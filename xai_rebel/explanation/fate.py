@@ -34,20 +34,22 @@ class Fate:
         if experiment.fate.verdict == "divergent":
             return cls()
         settings, rebel, dt = experiment.settings.network, experiment.settings.rebel, experiment.dt
-        far, late = settings.far_steps, modes.encode(experiment.late)
-        lasting = Course.of(
-            modes.encode(experiment.own_start[None]),
-            np.empty((1, far, 0)),
-            _last_part(far, far // 4, rebel.cloud_points),
-            dt,
-        )
-        is_at_rest, coefficients = not len(late), modes.encode(experiment.settling.states)
+        start, far = modes.encode(experiment.own_start[None]), settings.far_steps
+        is_at_rest, bounded = not len(experiment.lasting), [_from_fresh_starts(experiment, modes, reserve)]
+        if is_at_rest:
+            truth, steps = np.zeros((2, start.shape[1])), far
+        else:
+            truth, steps = modes.encode(experiment.lasting), experiment.lasting_steps
+        if steps < far:
+            bounded.append(Course.of(start, np.empty((1, far, 0)), np.array([-1]), dt))
+        wanted = _last_part(steps, 2 * settings.settling_steps, rebel.cloud_points)
+        lasting = Course.of(start, np.empty((1, steps, 0)), wanted, dt)
+        coefficients = modes.encode(experiment.settling.states)
         count, steps, _ = coefficients.shape
         wanted = _last_part(steps, steps // 3, rebel.cloud_points)
         settling = Course.of(coefficients[:, 0], np.empty((count, steps, 0)), wanted, dt)
-        attractor = Attractor(np.zeros((2, late.shape[1])) if is_at_rest else late, variance, rebel)
-        bounded = (_from_fresh_starts(experiment, modes, reserve),)
-        return cls(bounded, lasting, attractor, is_at_rest, settling, late_size(coefficients))
+        attractor, sizes = Attractor(truth, variance, rebel), late_size(coefficients)
+        return cls(tuple(bounded), lasting, attractor, is_at_rest, settling, sizes)
 
     @classmethod
     def _driven(

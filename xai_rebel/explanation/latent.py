@@ -5,7 +5,6 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
-import sympy
 
 from xai_rebel.core import rollout
 from xai_rebel.core.arrays import Array, device_of, namespace, on_host, sent_to
@@ -13,15 +12,17 @@ from xai_rebel.core.kernels import Limits
 from xai_rebel.core.library import Library
 from xai_rebel.core.system import Kind
 from xai_rebel.core.terms import Offer
+from xai_rebel.explanation import screening
 from xai_rebel.explanation.courses import Course, Sampled
 from xai_rebel.explanation.fate import Fate
 from xai_rebel.explanation.frames import NormalEquations, normal_equations
+from xai_rebel.explanation.lasting import LinearPart, size_misses, size_slopes
 from xai_rebel.explanation.modes import Projected, Subspace
-from xai_rebel.fitting.objective import Linearisation, Objective, compiled
+from xai_rebel.fitting.objective import Linearisation, Objective, compiled, term_values
 from xai_rebel.fitting.population import Candidates
 from xai_rebel.fitting.samples import Samples
 from xai_rebel.fitting.settings import Settings
-from xai_rebel.fitting.starts.guesses import Guesses
+from xai_rebel.fitting.starts.guesses import Guesses, highest
 from xai_rebel.fitting.starts.regression import WeakForm
 
 # A run has diverged at this many times the spread, beyond ten times its start. A flow may take
@@ -87,7 +88,7 @@ class Latent(Objective):
         misses = (sampled.targets - states.reshape(-1, *sampled.targets.shape)) * sampled.roots
         foresight = frames[:, self.subspace.rank + 1 :]
         ridge = self.settings.network.encoder_ridge * (foresight**2).sum((1, 2))
-        lasting = (self._size_misses(candidates) ** 2).sum(1)
+        lasting = (self._lasting_misses(candidates) ** 2).sum(1)
         return (misses**2).sum((1, 2, 3)) + ridge + lasting + sampled.lost
 
     def linearise(self, candidates: Candidates, damping: np.ndarray) -> Linearisation:
@@ -100,7 +101,7 @@ class Latent(Objective):
         inverses = subspace.inverse_readouts(frames)
         normal = normal_equations(sampled, runs, frames, inverses, levers[:, sampled.owners])
         local = self._without_the_frame(normal, frames, damping)
-        lasting = self._size_gram(candidates, local.gram.shape[1])
+        lasting = self._lasting_gram(candidates, local.gram.shape[1])
         lasting[:, 0, 0] += sampled.lost
         return Linearisation(local.loss + lasting[:, 0, 0], local.gram + lasting, local.response)
 
@@ -118,15 +119,17 @@ class Latent(Objective):
         return distances
 
     def promising(self, model: Candidates, count: int) -> np.ndarray:
-        """By what each term adds to a regression of single steps in the model's coordinates."""
         weights = self.library.weights(model.support)
         if weights.size <= count:
             return np.ones_like(weights)
-        frame = self.subspace.frames(model.nuisance)
-        return self.guesses(frame, model.parameters).shortlist(weights, count)
+        traces = [self._trace(model, *pair) for pair in zip(self.groups, self.shares, strict=True)]
+        readout = self.subspace.frames(model.nuisance)[: self.subspace.rank]
+        is_affine = self.offer.simple & (self.offer.complexity <= 1)
+        gains = screening.gains(traces, readout, is_affine, self.settings.network.probes)
+        return highest(np.where(weights, -1.0, gains), count)
 
-    def guesses(self, frame: np.ndarray, parameters: np.ndarray | None = None) -> Guesses:
-        """Regressions on the restarts in this frame, with the shapes of these parameters."""
+    def guesses(self, frame: np.ndarray) -> Guesses:
+        """Regressions of single steps of the restarts, in this frame."""
         group = self.groups[-1]
         count, steps, width = group.inputs.shape
         values = self.subspace.encode(frame, group.coefficients.reshape(count * steps, -1))
@@ -140,10 +143,8 @@ class Latent(Objective):
             np.arange(len(values)),
             self.settings,
         )
-        blank = self.library.blank()
-        if parameters is not None:
-            blank[self.weight_count :] = parameters[self.weight_count :]
-        return Guesses.of(self.offer, [WeakForm(samples, values, 1)], self.settings, blank)
+        forms = [WeakForm(samples, values, 1)]
+        return Guesses.of(self.offer, forms, self.settings, self.library.blank())
 
     def warm_ups(self) -> Sequence["Latent"]:
         return self._warm_ups
@@ -151,11 +152,7 @@ class Latent(Objective):
     def adopt(self, candidates: Candidates, source: Objective | None) -> Candidates:
         """With the least leak that keeps each finite, since short runs cannot see slow growth."""
         adopted, library = candidates, self.library
-        own_terms = [(i, sympy.Symbol(name)) for i, name in enumerate(library.names)]
-        decay = np.zeros((len(library.names), len(library.terms)))
-        for i, term in own_terms:
-            if term in library.terms:
-                decay[i, library.terms.index(term)] = 1 / self.dt if self.kind == "flow" else 1.0
+        decay = self._linear_part.is_variable.T / (self.dt if self.kind == "flow" else 1.0)
         for leak in self.settings.network.leaks if self.horizon is None else ():
             runs = self._decoded(adopted, self.sampled.course)
             diverged = np.flatnonzero(~np.isfinite(runs).all((1, 2)))
@@ -168,6 +165,10 @@ class Latent(Objective):
         return adopted
 
     @cached_property
+    def _linear_part(self) -> LinearPart:
+        return LinearPart(self.library, self.kind, self.dt, self.settings.network)
+
+    @cached_property
     def _warm_ups(self) -> list["Latent"]:
         steps = self.groups[0].inputs.shape[1]
         return [replace(self, horizon=h) for h in self.settings.network.horizons if h < steps]
@@ -176,14 +177,24 @@ class Latent(Objective):
         self, candidates: Candidates, course: Course, derivatives: rollout.Derivatives
     ) -> Array:
         """`(candidate, row, coordinate, column)`. Sensitivities stay on their device."""
+        starts = self.subspace.encode(self.subspace.frames(candidates.nuisance), course.starts)
+        return self._roll_out(candidates, starts, course.spans, course, derivatives)
+
+    def _roll_out(
+        self,
+        candidates: Candidates,
+        starts: np.ndarray,
+        spans: np.ndarray,
+        course: Course,
+        derivatives: rollout.Derivatives,
+    ) -> Array:
         rank, tolerance = self.subspace.rank, self.settings.network.tolerance
         frames = self.subspace.frames(candidates.nuisance)
-        starts = self.subspace.encode(frames, course.starts)
         scale = self.spread / np.linalg.norm(frames[:, :rank], axis=2).clip(1e-300)
         runs = rollout.roll_out(
             *compiled(self.library, candidates),
             starts.reshape(-1, rank),
-            np.tile(course.spans, (len(candidates), 1)),
+            np.tile(spans, (len(candidates), 1)),
             course.times,
             course.inputs,
             rollout.scheme_for(self.kind, tolerance),
@@ -199,6 +210,24 @@ class Latent(Objective):
         rank, frames = self.subspace.rank, self.subspace.frames(candidates.nuisance)
         states = self._run(candidates, course, "none")[..., 0]
         return states @ frames[:, :rank] + frames[:, rank : rank + 1]
+
+    def _trace(self, model: Candidates, group: Projected, share: float) -> screening.Trace:
+        rank, (count, steps, _) = self.subspace.rank, group.inputs.shape
+        course = Course.of(group.coefficients[:, 0], group.inputs, np.arange(steps), self.dt)
+        states, frame = self._run(model[None], course, "none")[0, ..., 0], self.subspace.frames(model.nuisance)
+        root = (share / (count * steps * group.variance)) ** 0.5
+        decoded = (states @ frame[:rank] + frame[rank]).reshape(count, steps, rank)
+        # A run of two samples from every state but the last gives the Jacobian of one step.
+        rows = np.flatnonzero(np.arange(len(states)) % steps < steps - 1)
+        stepped = self._roll_out(model[None], states[None, rows], rollout.spans_of(rows, 2), course, "start")
+        points = states[rows], course.times[rows], course.inputs[rows]
+        every = np.ones(len(self.library.terms), bool)
+        return screening.Trace(
+            root * (group.coefficients[..., :rank] - decoded),
+            stepped[0, 1::2, :, 1:].reshape(count, steps - 1, rank, rank),
+            term_values(self.library, model.parameters, every, *points).reshape(count, steps - 1, -1),
+            root,
+        )
 
     def _without_the_frame(
         self, normal: NormalEquations, frames: np.ndarray, damping: np.ndarray
@@ -224,49 +253,31 @@ class Latent(Objective):
         gram = own - mixed.swapaxes(1, 2) @ response
         return Linearisation(loss, on_host(gram), on_host(response))
 
-    def _size_misses(self, candidates: Candidates) -> np.ndarray:
-        """`(candidate, run)` residuals for the size of the motion that lasts.
-
-        Errors along time cannot see it, and once the phase is lost they even reward decay. The
-        squared gap of two clouds' sizes is a lower bound on their W₂², and the only part of that
-        distance whose gradient is of use over thousands of steps.
-        """
-        settings, fate = self.settings.network, self.fate
-        if fate.settling is None or fate.sizes is None or self.horizon or not settings.size_weight:
+    def _lasting_misses(self, candidates: Candidates) -> np.ndarray:
+        """`(candidate, residual)`: for the size of each settling run, and then for growth."""
+        fate = self.fate
+        if fate.settling is None or fate.sizes is None or self.horizon:
             return np.zeros((len(candidates), 0))
-        states = self._decoded(candidates, fate.settling)
-        sizes = np.sqrt(
-            states.reshape(len(states), len(fate.sizes), -1, states.shape[2]).var(2).sum(2)
-        )
-        gaps = fate.sizes - sizes
-        beyond = np.sign(gaps) * (np.abs(gaps) - settings.size_slack * fate.sizes).clip(0)
-        blow_up = (settings.blow_up_loss / len(fate.sizes)) ** 0.5
-        return np.where(np.isfinite(sizes), settings.size_weight * beyond / self.spread, blow_up)
+        late = self._decoded(candidates, fate.settling) / self.spread
+        late = late.reshape(len(late), len(fate.sizes), -1, self.subspace.rank)
+        sizes = size_misses(late, fate.sizes / self.spread, self.settings.network)
+        return np.hstack([sizes, self._linear_part.misses(candidates)])
 
-    def _size_gram(self, candidates: Candidates, width: int) -> np.ndarray:
+    def _lasting_gram(self, candidates: Candidates, width: int) -> np.ndarray:
         """Those residuals' share of the Gram matrix. They are taken not to depend on the frame."""
-        settings, rank, misses = (
-            self.settings.network,
-            self.subspace.rank,
-            self._size_misses(candidates),
-        )
+        settings, misses = self.settings.network, self._lasting_misses(candidates)
         table = np.zeros((*misses.shape, width))
         table[..., 0] = misses
-        members = np.flatnonzero((misses**2).sum(1) > settings.least_loss)
+        members = np.flatnonzero((misses[:, :-1] ** 2).sum(1) > settings.least_loss)
         if self.fate.settling is not None and len(members):
             runs = on_host(self._run(candidates[members], self.fate.settling, "all"))
-            readouts = self.subspace.frames(candidates.nuisance[members])[:, None, :rank]
-            late = (readouts.swapaxes(2, 3) @ runs).reshape(
-                *misses[members].shape, -1, *runs.shape[2:]
-            )
-            centred = late[..., 0] - late[..., 0].mean(2, keepdims=True)
-            # With σ² the mean of |y − ȳ|², dσ is the mean of (y − ȳ)·dy / σ.
-            sizes = np.sqrt((centred**2).sum(3).mean(2))
-            slopes = np.einsum("crti,crtik->crk", centred, late[..., 1:]) / late.shape[2]
-            slopes *= (settings.size_weight * (misses[members] != 0) / (sizes * self.spread))[
-                ..., None
-            ]
-            is_smooth = np.abs(slopes[..., :rank]).max(2, keepdims=True) < settings.smooth_size
-            columns = slice(1, 1 + slopes.shape[2] - rank)
-            table[members, :, columns] = np.where(is_smooth, slopes[..., rank:], 0.0)
+            readouts = self.subspace.frames(candidates.nuisance[members])[:, : self.subspace.rank]
+            late = readouts.swapaxes(1, 2)[:, None] @ runs / self.spread
+            shape = len(members), misses.shape[1] - 1, -1, *runs.shape[2:]
+            slopes = size_slopes(late.reshape(shape), settings)
+            table[members, :-1, 1 : 1 + slopes.shape[2]] = slopes
+        if len(members := np.flatnonzero(misses[:, -1:].any(1))):
+            slopes = self._linear_part.slopes(candidates[members])
+            table[members, -1:, 1 : 1 + slopes.shape[2]] = slopes
+        table[misses == 0] = 0.0
         return table.swapaxes(1, 2) @ table

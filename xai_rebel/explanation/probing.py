@@ -86,7 +86,9 @@ class Experiment:
             horizon = self._settings.lyapunov_times / (fate.exponent * network.dt)
             reach = max(int(horizon), self._settings.fewest_chaotic_steps)
         self.steps, self.restart_steps = min(steps, reach), min(self._settings.restart_steps, reach)
-        self.late = self._late_states()
+        self.lasting = self._lasting_states()
+        # A sample of the attractor, if the network keeps moving.
+        self.late = self.lasting[:0] if fate.verdict == "fixed point" else self.lasting
         seen = _thinned(self._trials["training"])[0]
         self._spread, self._centre = seen.std(0), seen.mean(0)
         self._reach = 10 * np.linalg.norm(seen - self._centre, axis=1).max()
@@ -243,13 +245,22 @@ class Experiment:
     def _off(self, starts: np.ndarray) -> np.ndarray:
         return starts + 0.1 * max(np.abs(starts).max(), 1.0) * self.rng.normal(size=starts.shape)
 
-    def _late_states(self) -> np.ndarray:
-        """A sample of the attractor, if the undriven network keeps moving."""
-        if self.is_driven or self.fate.verdict in ("fixed point", "divergent"):
+    def _lasting_states(self) -> np.ndarray:
+        """The states before step `lasting_steps` of the undriven network, unless it is at rest."""
+        count, fate = 2 * self._settings.settling_steps, self.fate
+        decay = np.exp(min(fate.exponent * self.dt * (self.lasting_steps - count), 0.0))
+        has_stopped = fate.verdict == "fixed point" and not decay > self.settings.rebel.still**2
+        if self.is_driven or has_stopped or fate.verdict == "divergent":
             return np.empty((0, len(self.start)))
-        steps = 4 * self._settings.settling_steps
-        states = self.run(self.own_start[None], steps).states[0]
-        return states[steps // 2 :] if np.isfinite(states).all() else states[:0]
+        states = self.run(self.own_start[None], self.lasting_steps).states[0]
+        return states[-count:] if np.isfinite(states).all() else states[:0]
+
+    @property
+    def lasting_steps(self) -> int:
+        """As far as the equations will be run, unless the network is large or slow."""
+        far = self._settings.far_steps
+        is_cheap = self.network.has_fast_run and len(self.start) * far < MOST_NUMBERS / 10
+        return far if is_cheap else 4 * self._settings.settling_steps
 
     def _spliced_inputs(self, purpose: Purpose, count: int, steps: int) -> np.ndarray | None:
         """New input sequences, joined from random stretches of the given ones."""

@@ -198,8 +198,7 @@ def _normal_forms(objective: Latent, linear: Candidates, late: np.ndarray) -> It
 
 
 def _shares_the_fate(front: Reduction) -> bool:
-    """Whether some model is nearer to the network's attractor than halfway to standing still."""
-    return bool((front.distances < 0.5).any())
+    return bool((front.distances < front.objective.settings.network.near_attractor).any())
 
 
 def _family(front: Reduction) -> Family:

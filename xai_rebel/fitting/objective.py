@@ -7,6 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from xai_rebel.core import rollout
+from xai_rebel.core.arrays import Array
 from xai_rebel.core.kernels import Programs
 from xai_rebel.core.library import Library
 from xai_rebel.fitting.population import Candidates
@@ -107,3 +108,19 @@ def compiled(library: Library, candidates: Candidates) -> tuple[Programs, np.nda
     """The models as the kernels take them: their programs, and `(candidate, column)` parameters."""
     programs = [library.program(np.flatnonzero(support)) for support in candidates.support]
     return rollout.stacked(programs), candidates.in_support(candidates.parameters)
+
+
+def term_values(
+    library: Library,
+    parameters: np.ndarray,
+    terms: np.ndarray,
+    states: Array,
+    times: Array,
+    inputs: Array,
+) -> Array:
+    """The masked terms as `(sample, term)`, with the shapes of these parameters."""
+    weights = np.zeros((len(library.names), len(terms)), bool)
+    weights[0] = terms
+    columns = library.columns(weights)
+    shapes = parameters[columns[terms.sum() :]]
+    return rollout.evaluate_terms(library.program(columns), shapes, states, times, inputs)

@@ -117,8 +117,8 @@ class RebelSettings:
     most_observations: int = 400
     # Points of each cloud.
     cloud_points: int = 48
-    # The distance that costs nothing: that of a cycle whose size is off by 30%.
-    distance_slack: float = 0.09
+    # The distance that costs nothing: that of a cycle whose size is off by half.
+    distance_slack: float = 0.25
     # The distance of a model that blows up. One that stands still where the truth moves has 1.
     largest_distance: float = 4.0
     # Motion below this share of the system's spread counts as rest.
@@ -263,7 +263,7 @@ class NetworkSettings:
     long_share: float = 0.75
     # Without inputs, this many long runs validate, from starts nudged by up to this much.
     validation_long_runs: int = 6
-    validation_nudge: float = 0.05
+    validation_nudge: float = 0.02
     # Under chaos, runs last this many Lyapunov times, and at least this many steps.
     lyapunov_times: float = 0.8
     fewest_chaotic_steps: int = 16
@@ -303,6 +303,10 @@ class NetworkSettings:
     # Lasting motion may differ in size by this share at no cost. Beyond, it has this weight.
     size_slack: float = 0.25
     size_weight: float = 0.5
+    # Where nothing else in a model could stop a linear mode, it must decay by this much per step.
+    # A shortfall has this weight.
+    least_decay: float = 2e-5
+    growth_weight: float = 3000.0
     # The loss added for blowing up after the fitted steps, and the sensitivity of the size to the
     # start beyond which its gradient is chaos and not information.
     blow_up_loss: float = 0.2
@@ -313,6 +317,10 @@ class NetworkSettings:
     leaks: tuple[float, ...] = (0.01, 0.03, 0.1)
     first_iterations: int = 12
     regression_iterations: int = 4
+    # A pair of modes is written as an oscillator if it turns faster than this share of its decay.
+    least_turn: float = 0.3
+    # Further starts are tried until one is within this distance of the network's attractor.
+    near_attractor: float = 0.3
     # A first guess at how strongly a cycle attracts per step, and the least share of the lasting
     # motion for which a pair of coordinates is given one.
     cycle_pull: float = 0.03
@@ -337,6 +345,8 @@ class NetworkSettings:
     # Thresholds will prune a parent, so in choosing one its terms count with this weight.
     parent_price: float = 0.4
     parent_lookahead: int = 24
+    # Random residuals from which the effect of each weight on offer is estimated.
+    probes: int = 8
     rounds: Rounds = Rounds(count=3, batch=4, iterations=4)
     moves: Plan = Plan(
         budget=1.5e8, reach=1, parents=2, lookahead=48, drops=1, swaps=1, adds=2, iterations=5
@@ -347,7 +357,7 @@ class NetworkSettings:
     counterexamples: int = 12
     refitted_models: int = 3
     # One wild run, which may be the network's doing, counts for no more than this in the choice.
-    worst_run: float = 5.0
+    worst_run: float = 2.0
     # The result offers at most this many models, each below this share of the last's error.
     front_size: int = 9
     front_step: float = 0.95

@@ -10,7 +10,6 @@ import numpy as np
 from scipy import sparse
 from scipy.interpolate import make_interp_spline
 
-from xai_rebel.core import rollout
 from xai_rebel.core.arrays import Array, device_of, namespace, on_host, sent_to, triangle_of, zeros
 from xai_rebel.core.compiling import kernel
 from xai_rebel.core.device import device_for
@@ -19,6 +18,7 @@ from xai_rebel.core.launch import launch
 from xai_rebel.core.library import Library
 from xai_rebel.core.teams import own_jobs, own_share
 from xai_rebel.core.terms import Offer
+from xai_rebel.fitting.objective import term_values
 from xai_rebel.fitting.samples import Samples
 
 GAUSS_NODES, GAUSS_WEIGHTS = np.polynomial.legendre.leggauss(3)
@@ -37,15 +37,8 @@ class WeakForm:
 
     def design(self, library: Library, parameters: np.ndarray, terms: np.ndarray) -> Array:
         """`(row, term)` for the masked terms; a term that is undefined somewhere is all zero."""
-        support = np.zeros((len(library.names), len(terms)), bool)
-        support[0] = terms
-        columns = library.columns(support)
-        shapes = parameters[columns[terms.sum() :]]
-        program = library.program(columns)
-        device = device_for(self._steps.size, self._steps.size * len(program.code))
-        values = rollout.evaluate_terms(
-            program, shapes, *(sent_to(device, x) for x in self._points)
-        )
+        device = device_for(self._steps.size, self._steps.size * terms.sum())
+        values = term_values(library, parameters, terms, *(sent_to(device, x) for x in self._points))
         xp, out = namespace(values), zeros(device, len(self.targets), values.shape[1])
         values[:, ~xp.isfinite(values.sum(0))] = 0.0
         values = values.reshape(*self._steps.shape, values.shape[1])
