@@ -6,9 +6,10 @@ import sympy
 import torch
 
 from xai_rebel import Equations
+from xai_rebel.analysis.dynamics import Dynamics
 from xai_rebel.analysis.stability import stability
 from xai_rebel.analysis.sweep import sweep
-from xai_rebel.analysis.verdict import long_run
+from xai_rebel.analysis.verdict import follow_in_own_units, long_run
 
 ROSSLER = ("-y - z", "x + 0.2*y", "0.2 + z*(x - 5.7)"), [1.0, 1.0, 0.0]
 VAN_DER_POL = ("y", "(1 - x**2)*y - x"), [2.0, 0.0]
@@ -115,9 +116,23 @@ def test_slow_and_stiff_flows(system_of, sides, verdict, dt):
     assert long_run(system_of(*sides, start=[0.5, 1.0], dt=dt)).verdict == verdict
 
 
-def test_an_integrator_of_an_oscillation_diverges(system_of):
-    system = system_of(*hopf("x", "y", 1), "x**2/1e4", start=[1.0, 0, 0])
-    assert long_run(system).verdict == "divergent"
+@pytest.mark.parametrize(
+    ("sides", "start", "kind"),
+    [
+        ((*hopf("x", "y", 1), "x**2/1e4"), [1.0, 0, 0], "flow"),
+        (("3.9*x*(1 - x)", "y + x - 0.55"), [0.3, 0], "map"),
+        (("1 + sin(x)/2",), [0.0], "flow"),
+    ],
+)
+def test_an_uneven_drift_diverges(system_of, sides, start, kind):
+    assert long_run(system_of(*sides, start=start, kind=kind)).verdict == "divergent"
+
+
+def test_a_pendulum_that_goes_over_the_top_is_not_bounded(system_of):
+    # Its angle grows large enough to be rescaled, which must not hide that it keeps growing.
+    dynamics = Dynamics(system_of("y", "-sin(x)", start=[0, 2.5]))
+    run = follow_in_own_units(dynamics, np.random.default_rng(0), 6000, 6000).run
+    assert run.verdict in ("divergent", "undecided")
 
 
 def test_a_run_beside_an_unstable_point_is_not_called_a_fixed_point(system_of):

@@ -4,6 +4,8 @@ Growth alone shows nothing: a slow leak and logistic growth both look divergent 
 So the run is tried again from farther and farther out.
 """
 
+from typing import Literal
+
 import numpy as np
 
 from xai_rebel.analysis.dynamics import Dynamics, length, smooth_window
@@ -14,19 +16,29 @@ LEAP, LEAPS_AT_ONCE, FARTHEST = 4.0, 5, 1e18
 # A mode has shown what it does once the run has lasted so many of its time constants.
 TIME_CONSTANTS = 10
 ROUNDING = 1e-13
+# A gain may fall to this share of an earlier one, since chaos can make a steady drift uneven.
+SLOWING = 0.5
 
 
-def runs_away(dynamics: Dynamics, states: np.ndarray) -> bool:
-    """Whether some variables recede steadily, and do so no more slowly however far out they are."""
+def course_of(dynamics: Dynamics, states: np.ndarray) -> Literal["stays", "drifts", "escapes"]:
+    """A run escapes if some variables recede steadily, and as fast however far out they are.
+
+    It drifts if they recede unabated, but that could not be shown.
+    """
     early, late = np.array_split(states, 2)
     centre = early.mean(0)
     distances = np.array([_distances(part, centre) for part in np.array_split(late, 8)])
     gains = np.diff(distances, axis=0)
     least = UNABATED * distances[0] + dynamics.precision.rest * (1 + abs(centre))
-    receding = (gains > 0).all(0) & (gains[-1] > 0.9 * gains[0]) & (gains.sum(0) > least)
-    if not receding.any() or _has_pending_mode(dynamics, late[-1], len(states) * dynamics.every):
-        return False
-    return _recedes_farther_out(dynamics, late[-1], centre, receding, max(len(states) // 16, 64))
+    receding = (gains > 0).all(0) & (gains[-1] > SLOWING * gains[0]) & (gains.sum(0) > least)
+    if not receding.any():
+        return "stays"
+    is_pending = _has_pending_mode(dynamics, late[-1], len(states) * dynamics.every)
+    samples = max(len(states) // 16, 64)
+    if not is_pending and _recedes_farther_out(dynamics, late[-1], centre, receding, samples):
+        return "escapes"
+    is_unabated = (gains[-1] > 0.95 * gains[0]) & (distances[-1] > 1.1 * distances[0])
+    return "drifts" if (receding & is_unabated).any() else "stays"
 
 
 def departure(states: np.ndarray) -> int:
@@ -63,7 +75,7 @@ def _recedes_farther_out(
             for part in np.array_split(paths[:, samples // 3 :], 2, axis=1)
         )
         gains = np.append(gains, after - before)
-        if not ((gains > 0).all() and (gains[1:] > 0.9 * gains[:-1]).all()):
+        if not ((gains > 0).all() and (gains[1:] > SLOWING * gains[:-1]).all()):
             return False
         if (gains[1:] > 2 * LEAP * gains[:-1]).any():
             return False

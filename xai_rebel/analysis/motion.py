@@ -28,14 +28,10 @@ def kind_of_motion(
     late: np.ndarray, period: float | None, separation: Separation
 ) -> tuple[Literal["oscillation", "chaos", "undecided"], str]:
     """The verdict and its reason. `period` is in samples."""
-    spreads, levels = (
-        np.array([_spread(part) for part in np.array_split(late, 4)]),
-        separation.levels,
-    )
-    # Neighbours also separate on the way out from an unstable point, while the run is still small.
-    keeps_its_size = spreads[-1] > 0.2 * spreads.max() and spreads[0] > 0.02 * spreads.max()
+    quarters, levels = np.array_split(late, 4), separation.levels
+    spreads = np.array([_spread(quarter) for quarter in quarters])
     separates = separation.exponent > 3 * separation.error and levels[-1] > CHAOTIC_GROWTH
-    if separates and keeps_its_size:
+    if separates and _stays_in_place(quarters, spreads):
         return "chaos", "Neighbouring runs separate exponentially, and the run stays bounded."
     if period is None:
         return "undecided", "The run still drifts, too slowly to tell where it leads."
@@ -53,17 +49,22 @@ def kind_of_motion(
     return "undecided", "The run holds too few cycles to tell weak chaos from oscillation."
 
 
-def pace(states: np.ndarray) -> float:
-    """The path from one sample to the next over the run's spread: on a circle, its radians."""
+def pace(states: np.ndarray, noise: float) -> float:
+    """The change from one sample to the next over the spread: on a circle, about its radians.
+
+    It is that of the liveliest variable, leaving out those whose spread is mere `noise`.
+    """
     rows = spread_out(len(states) - 1, 2048)
     sample, following = states[rows], states[rows + 1]
-    spread = length(sample.std(0))
-    return float(length(following - sample).mean() / spread) if spread else 0.0
+    spreads = sample.std(0)
+    moves = spreads > 100 * noise * (1 + abs(states[-1]))
+    return float((abs(following - sample).mean(0)[moves] / spreads[moves]).max(initial=0.0))
 
 
-def turns(states: np.ndarray) -> float:
-    """How often the run goes round, whether or not it has a period. A drift has about 0.5."""
-    return len(states) * pace(states) / (2 * np.pi)
+def _stays_in_place(quarters: list[np.ndarray], spreads: np.ndarray) -> bool:
+    """Neighbours also separate on the way out from an unstable point, or on the way to infinity."""
+    shift, widest = length(quarters[-1].mean(0) - quarters[0].mean(0)), spreads.max()
+    return bool(spreads[-1] > 0.2 * widest and spreads[0] > 0.02 * widest and shift < 4 * widest)
 
 
 def _is_steady(spreads: np.ndarray) -> bool:

@@ -98,7 +98,7 @@ def with_coarser_samples(dynamics: Dynamics, late: np.ndarray, is_stuck: bool) -
     """
     if not (dynamics.can_resample or is_stuck):
         return None
-    radians = pace(late)
+    radians = pace(late, dynamics.precision.rest)
     if not (radians < SLOWEST or (dynamics.can_resample and is_stuck)):
         return None
     if dynamics.can_resample:

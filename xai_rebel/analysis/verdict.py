@@ -7,13 +7,9 @@ import numpy as np
 
 from xai_rebel.analysis import own_units
 from xai_rebel.analysis.dynamics import NEUTRAL, Dynamics, length, thinned
-from xai_rebel.analysis.escape import departure, runs_away
+from xai_rebel.analysis.escape import course_of, departure
 from xai_rebel.analysis.lyapunov import leading_exponent
-from xai_rebel.analysis.motion import (
-    dominant_period,
-    kind_of_motion,
-    turns,
-)
+from xai_rebel.analysis.motion import dominant_period, kind_of_motion, pace
 from xai_rebel.analysis.rest import is_at_rest, resting_point
 from xai_rebel.core.system import System
 
@@ -95,13 +91,12 @@ class _Run:
         self.samples, self.longest = samples, min(most_samples, MOST_NUMBERS // dynamics.size)
         # The time before `states`, and each variable's largest size so far, in the user's units.
         self.elapsed, self.peaks, self.is_nudged = 0.0, np.zeros(dynamics.size), False
+        self.chaotic_until = 0
         self._begin(start)
 
     def judged(self) -> Followed:
-        chaotic_until = 0
         while True:
             run, late = self._judge()
-            chaotic_until = self._steps() if run.verdict == "chaos" else chaotic_until
             is_unstable = run.verdict == "fixed point" and run.exponent * self.dynamics.dt > NEUTRAL
             if is_unstable and self.is_nudged:
                 reason = "It leaves that point too slowly to tell where it leads."
@@ -118,8 +113,10 @@ class _Run:
                 break
         preface = "The run stopped on an unstable fixed point and was nudged off it. "
         preface *= self.is_nudged
-        if chaotic_until and run.verdict != "chaos":
-            preface += f"A chaotic transient filled much of the first {chaotic_until:,} steps. "
+        if self.chaotic_until and run.verdict not in ("chaos", "undecided"):
+            preface += (
+                f"A chaotic transient filled much of the first {self.chaotic_until:,} steps. "
+            )
         run = replace(run, reason=preface + run.reason, steps=self._steps())
         return Followed(run, late, self.dynamics)
 
@@ -160,8 +157,12 @@ class _Run:
             # Chaos can be a transient, so it has to last through a run four times as long.
             return len(self.states) < 4 * self.samples
         # Samples that skip steps are dear, and a drift that has outlasted them will outlast more.
-        is_hopeless = self.dynamics.every > 1 and turns(self.states) < 2
-        return run.verdict == "undecided" and not is_hopeless
+        skips_steps = self.dynamics.interval > self.dynamics.given.dt
+        return run.verdict == "undecided" and not (skips_steps and self._only_drifts(self.states))
+
+    def _only_drifts(self, states: np.ndarray) -> bool:
+        """Whether no variable goes round even twice."""
+        return len(states) * pace(states, self.dynamics.precision.rest) < 4 * np.pi
 
     def _changed_units(self, run: LongRun) -> bool:
         """Carries on in other units, if the verdict may owe something to the present ones."""
@@ -207,15 +208,19 @@ class _Run:
                 steps = -1 / (exponent * dynamics.given.dt)
                 reason = f"The run decays to a stable point, by 1/e in {steps:,.0f} steps."
             return LongRun("fixed point", reason, exponent, 0.0, None, amplitude), rest.point[None]
-        if runs_away(dynamics, states):
+        if (course := course_of(dynamics, states)) == "escapes":
             step = self._steps(departure(states))
             reason = f"The run still grows at step {step:,}, and no more slowly farther out."
             return LongRun("divergent", reason, diverged_at=step), states[:0]
         period = dominant_period(late)
         # A neighbour is followed for a short way only if the run merely drifts.
-        stretch = late if turns(late) > 3 else late[-256 - 2000 // dynamics.every :]
+        stretch = late[-256 - 2000 // dynamics.every :] if self._only_drifts(late) else late
         separation = leading_exponent(dynamics, stretch, self.rng, period)
         verdict, reason = kind_of_motion(late, period, separation)
+        if verdict == "chaos":
+            self.chaotic_until = self._steps()
+        if course == "drifts" and verdict != "undecided":
+            verdict, reason = "undecided", "Beside its motion, the run drifts to no known end."
         exponent, error = (value / dynamics.interval for value in separation[:2])
         period = None if period is None else period * dynamics.interval
         return LongRun(verdict, reason, exponent, error, period, amplitude), late
