@@ -87,7 +87,7 @@ RECORDS = {
         "analysis.stability.Stability",
         "kind dt variables input starts seed run spread lyapunov lyapunov_error kaplan_yorke"
         " fixed_points slow_points search cycles attractors diverged_share unresolved_share paths"
-        " starts_from",
+        " starts_from interval",
     ),
     "long_run": Record(
         "analysis.verdict.LongRun",
