@@ -9,6 +9,7 @@ from xai_rebel.core.errors import InputError
 from xai_rebel.drift.likelihood import Likelihood
 from xai_rebel.drift.mode import Estimate
 from xai_rebel.drift.observations import Observations
+from xai_rebel.fitting.holdout import portion
 
 
 @dataclass(frozen=True)
@@ -39,7 +40,8 @@ def hold_out(
     if not 0 <= share < 1:
         raise InputError(f"holdout is {share}: pass a share from 0 up to, but not including, 1.")
     lengths, values = [len(trial) for trial in observed.data.states], observed.values()
-    late = np.concatenate([np.arange(n) >= max(n - int(share * n), 1) for n in lengths])
+    parts = zip(lengths, portion(lengths, 1 - share, 1), strict=True)
+    late = np.concatenate([np.arange(length) >= max(part.start, 1) for length, part in parts])
     early = observed.with_values(np.where(late[:, None], np.nan, values))
     if np.isnan(values[late]).all():
         return None

@@ -66,10 +66,14 @@ class Likelihood:
 
     def value(self, weights: np.ndarray, noise: Noise) -> float:
         """The log-likelihood, or −∞ if the filter overflows. The tape then describes this run."""
-        self._model = (self.field, weights.reshape(self._rows), self.nodes)
-        self._variances = noise.flat() ** 2
-        total = filter_kernels.forward(*self._model, self._variances, self.tape, self._work)
-        return total if np.isfinite(total) else -np.inf
+        # Slopes and quadratic models are mostly asked for where the value has just been.
+        key = weights.tobytes(), noise.flat().tobytes()
+        if self._on_tape is None or self._on_tape[0] != key:
+            self._model = (self.field, weights.reshape(self._rows).copy(), self.nodes)
+            self._variances = noise.flat() ** 2
+            total = filter_kernels.forward(*self._model, self._variances, self.tape, self._work)
+            self._on_tape = key, total if np.isfinite(total) else -np.inf
+        return self._on_tape[1]
 
     def slope(self, weights: np.ndarray, noise: Noise) -> Slope:
         total, size = self.value(weights, noise), self.observed.size
@@ -116,6 +120,7 @@ class Likelihood:
 
     def _lay_out(self, substeps: int) -> None:
         self.substeps = substeps
+        self._on_tape: tuple[tuple[bytes, bytes], float] | None = None
         self.nodes, self.samples = lay_out_nodes(self.observed, substeps)
         (length, channels), size = self.nodes.values.shape, self.observed.size
         stages = self.nodes.scheme.shape[1]

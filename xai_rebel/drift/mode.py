@@ -1,17 +1,20 @@
 """The most probable weights for given noise levels and prior, and the Gaussian around them."""
 
-from dataclasses import dataclass, replace
+from abc import abstractmethod
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 
 import numpy as np
-from scipy.linalg import cho_solve, cholesky, lapack
+from scipy.linalg import cholesky, lapack
 from scipy.optimize import minimize
 
 from xai_rebel.drift.likelihood import Likelihood, Quadratic
 from xai_rebel.drift.observations import Noise
+from xai_rebel.fitting.objective import Linearisation, Loss
+from xai_rebel.fitting.population import Candidates
+from xai_rebel.fitting.settings import Settings
+from xai_rebel.fitting.solver import LEAST_DAMPING, Task, refit
 
-# In nats: a step that promises less than this is not worth taking.
-NEGLIGIBLE_GAIN = 0.02
 # Stands in for an overflow of the filter, since L-BFGS-B cannot back away from infinity.
 OVERFLOW_COST = 1e15
 
@@ -61,11 +64,11 @@ class Estimate:
         return value - coefficients @ coefficients / 2, self.std * by_weights - coefficients
 
 
-def precision_root(information: np.ndarray, std: np.ndarray, damping: float = 0.0) -> np.ndarray:
+def precision_root(information: np.ndarray, std: np.ndarray) -> np.ndarray:
     precision = information * std * std[:, None]
     diagonal = np.einsum("ii->i", precision)
     # The second part outweighs rounding when the data are almost free of noise.
-    diagonal += 1.0 + damping + 1e-11 * diagonal
+    diagonal += 1.0 + 1e-11 * diagonal
     return cholesky(precision, lower=True, overwrite_a=True, check_finite=False)
 
 
@@ -74,23 +77,67 @@ def spread_of(root: np.ndarray) -> np.ndarray:
     return lapack.dtrtri(root, lower=True)[0].T
 
 
+class Deviance(Loss):
+    """−2 ln of the posterior density, as the solver takes it."""
+
+    @abstractmethod
+    def estimate(self, model: Candidates) -> Estimate: ...
+
+    def gradient(self, estimate: Estimate) -> np.ndarray:
+        """Of the log density by the weights, with the filter's gains held fixed."""
+        return estimate.quadratic.score - estimate.weights / estimate.std**2
+
+    @property
+    def first_damping(self) -> float:
+        return LEAST_DAMPING
+
+    @property
+    def resolution(self) -> float:
+        return self.settings.drift.resolution
+
+    def work(self, columns: np.ndarray) -> np.ndarray:
+        # The filter takes one model at a time, so a block gains nothing from holding more.
+        return np.full(np.shape(columns), self.settings.solver.block_work)
+
+    def losses(self, candidates: Candidates) -> np.ndarray:
+        return np.array([-2 * self.estimate(model).log_density for model in candidates])
+
+    def linearise(self, candidates: Candidates, damping: np.ndarray) -> Linearisation:
+        width = 1 + candidates.support.sum(1).max()
+        grams = np.zeros((len(candidates), width, width))
+        for model, gram in zip(candidates, grams, strict=True):
+            estimate, own = self.estimate(model), slice(1, 1 + model.support.sum())
+            gram[0, 0] = -2 * estimate.log_density
+            if np.isfinite(gram[0, 0]):
+                gram[0, own] = gram[own, 0] = self.gradient(estimate)
+                gram[own, own] = estimate.quadratic.information
+                np.einsum("ii->i", gram)[own] += estimate.std**-2.0
+        return Linearisation(grams[:, 0, 0].copy(), grams, np.empty((len(grams), 0, width)))
+
+
+@dataclass(frozen=True, eq=False)
+class _AllWeights(Deviance):
+    """Remembers its estimates, whose cached properties the next stage of annealing needs again."""
+
+    first: Estimate
+    settings: Settings
+    _seen: dict[bytes, Estimate] = field(default_factory=dict)
+
+    @property
+    def weight_count(self) -> int:
+        return len(self.first.weights)
+
+    def estimate(self, model: Candidates) -> Estimate:
+        return self._seen.setdefault(
+            model.parameters.tobytes(), replace(self.first, weights=model.parameters.copy())
+        )
+
+
 def climb(estimate: Estimate, steps: int) -> Estimate:
     """Levenberg-Marquardt steps on the Gauss-Newton model."""
-    damping = 0.0
-    for _ in range(steps):
-        score, information = estimate.quadratic
-        gradient = estimate.std * score - estimate.coefficients
-        while True:
-            root = precision_root(information, estimate.std, damping) if damping else estimate.root
-            move = cho_solve((root, True), gradient, check_finite=False)
-            if not move @ gradient / 2 > NEGLIGIBLE_GAIN:
-                return estimate
-            moved = replace(estimate, weights=estimate.weights + estimate.std * move)
-            if moved.log_density > estimate.log_density:
-                break
-            damping = max(8 * damping, 1.0)
-        estimate, damping = moved, damping / 4
-    return estimate
+    loss, weights = _AllWeights(estimate, Settings()), estimate.weights
+    start = Candidates(weights, np.ones(len(weights), bool), np.empty(0), np.array(0.0))
+    return loss.estimate(refit([Task(loss, 0.0)], [start[None]], steps)[0][0][0])
 
 
 def polish(estimate: Estimate, steps: int = 100) -> Estimate:

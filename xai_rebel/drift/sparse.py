@@ -19,13 +19,13 @@ from xai_rebel.core.threads import single_threaded_blas
 from xai_rebel.core.trajectories import as_trajectories
 from xai_rebel.drift.filters import check_match
 from xai_rebel.drift.holdout import HeldOut, hold_out, summary
+from xai_rebel.drift.mode import Estimate
 from xai_rebel.drift.observations import Noise, Observations, checked_noise, observe
-from xai_rebel.drift.selection import Model, SupportSearch, spread_out
+from xai_rebel.drift.selection import Model, SupportSearch, by_weight
+from xai_rebel.fitting.confirmation import describe_gap, solver_gap
+from xai_rebel.fitting.settings import Settings
 
-# Each term's prior allows it this many times the typical rate of change, so it barely binds
-# even where terms must cancel, as powers of a variable far from zero do.
-VAGUENESS = 1e4
-MOST_WEIGHTS, SEARCHED_SAMPLES = 300, 750
+MOST_WEIGHTS = 300
 
 
 @dataclass(frozen=True, repr=False)
@@ -37,6 +37,7 @@ class SparseDrift:
     log_likelihood: float
     noise: Noise
     held_out: HeldOut | None
+    solver_gap: float | None = None
 
     def to_dict(self) -> dict[str, Any]:
         system = self.system
@@ -54,13 +55,14 @@ class SparseDrift:
                 "standard_errors": self.standard_errors,
                 "log_likelihood": self.log_likelihood,
                 "held_out": self.held_out,
+                "solver_gap": self.solver_gap,
                 **self.noise._asdict(),
             }
         )
 
     def __str__(self) -> str:
         scores = summary(self.log_likelihood, self.held_out, self.noise._asdict())
-        return "\n".join(printing.lines(self.system) + scores)
+        return "\n".join(printing.lines(self.system) + scores + describe_gap(self.solver_gap))
 
     __repr__ = __str__
 
@@ -79,6 +81,7 @@ def sparse_drift(
     inputs: Any = None,
     names: list[str] | None = None,
     holdout: float = 0.2,
+    settings: Settings | None = None,
 ) -> SparseDrift:
     """Refines `equations`, or else finds a polynomial flow of at most `degree`, on noisy samples.
 
@@ -102,33 +105,43 @@ def sparse_drift(
         starts = [np.flatnonzero(weights)]
         if not weights.any():
             raise InputError("The equations have no terms to refine: leave them out.")
-    given, std = checked_noise(observed, diffusion, observation_std), _vague_std(observed, library)
+    settings = settings or Settings()
+    given = checked_noise(observed, diffusion, observation_std)
+    std = settings.drift.vagueness * _typical_weights(observed, library)
 
-    def fit(samples: Observations) -> Model:
-        search = SupportSearch(library, samples, std, given)
-        if not select:
-            return search.fitted(starts[0], weights)
-        return max((search.best_from(start, weights) for start in starts), key=search.score)
+    fits: list[Model] = []
 
-    with single_threaded_blas():
-        if select and len(states) > 2 * SEARCHED_SAMPLES:
+    def fit(samples: Observations) -> Estimate:
+        """Each fit goes on from the last, which saw only some of its samples."""
+        search = SupportSearch(library, samples, std, given, settings)
+        if fits:
+            models = [search.carried(fits[-1])]
+        else:
+            models = [search.fitted(start, weights) for start in (starts if select else starts[:1])]
+        fits.append(min(map(search.improved, models), key=search.score) if select else models[0])
+        return fits[-1].estimate
+
+    with single_threaded_blas(), np.errstate(all="ignore"):
+        searched = settings.drift.searched_samples
+        if select and len(states) > 2 * searched:
             # A long record only has to correct the terms that its beginning gives.
-            beginnings = observed.beginnings(SEARCHED_SAMPLES)
             with suppress(InputError):
-                beginnings.require_enough()
-                starts = [fit(beginnings).columns]
-        held_out = hold_out(observed, holdout, lambda early: fit(early).estimate)
-        kept, estimate = fit(observed)
+                (beginnings := observed.beginnings(searched)).require_enough()
+                fit(beginnings)
+        held_out = hold_out(observed, holdout, fit)
+        estimate, kept = fit(observed), fits[-1].columns
     errors = estimate.std * np.linalg.norm(estimate.spread(), axis=1)
-    found, doubts = (spread_out(library, kept, v) for v in (estimate.weights, errors))
+    found, doubts = (by_weight(library, kept, v) for v in (estimate.weights, errors))
     expansion = Expansion.from_parameters(library, found)
     start, scale = estimate.first_state(), observed.spread()
+    system = Equations(expansion, observed.kind, data.dt, start, scale)
     return SparseDrift(
-        Equations(expansion, observed.kind, data.dt, start, scale),
+        system,
         library.weights(doubts)[:, library.weights(found).any(0)].T,
         estimate.log_likelihood,
         estimate.noise,
         held_out,
+        solver_gap(system, torch.from_numpy(states), torch.cat(data.inputs)),
     )
 
 
@@ -146,11 +159,12 @@ def _polynomials(observed: Observations, degree: int) -> Library:
     return library
 
 
-def _vague_std(observed: Observations, library: Library) -> np.ndarray:
+def _typical_weights(observed: Observations, library: Library) -> np.ndarray:
+    """At which each term alone would give the typical rate of change."""
     data = observed.data
     states = torch.from_numpy(observed.rough_states() + observed.hidden() * observed.spread())
     times = torch.cat([data.time_of(trial) for trial in range(len(data))])
     terms = library.features(states, torch.cat(data.inputs), times).numpy()
     sizes = np.sqrt(np.nan_to_num(terms**2, posinf=0.0).mean(0))
     rates = observed.per_state(observed.jumps()) / observed.interval
-    return VAGUENESS * np.outer(rates, 1 / np.where(sizes > 0, sizes, 1.0)).ravel()
+    return np.outer(rates, 1 / np.where(sizes > 0, sizes, 1.0)).ravel()

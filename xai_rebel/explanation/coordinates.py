@@ -176,7 +176,9 @@ def _regressions(
             objective.guesses(frame),
             [relu(sympy.Symbol(x)) for x in library.names[:kinks]],
         )
-        yield frame, guesses.model(guesses.simple_terms(1) | np.isin(library.terms, kinked))
+        terms = guesses.simple_terms(1) | np.isin(library.terms, kinked)
+        if rank * terms.sum() <= settings.most_kink_weights:
+            yield frame, guesses.model(terms)
     frames = [objective.subspace.frames(linear.nuisance)]
     if rank > settings.most_polynomial_modes and objective.has_free_frame:
         if library.input_names:

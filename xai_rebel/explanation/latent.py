@@ -46,15 +46,11 @@ class Latent(Objective):
     shares: tuple[float, ...]
     fate: Fate
     has_free_frame: bool
-    all_settings: Settings
+    settings: Settings
     horizon: int | None = None
 
-    @property
-    def settings(self) -> Settings:
-        return self.all_settings
-
-    @property
-    def library(self) -> Library:
+    @cached_property
+    def library(self) -> Library:  # type: ignore[override]
         return self.offer.library
 
     @property

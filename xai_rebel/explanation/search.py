@@ -170,7 +170,8 @@ def _begun(objectives: list[Latent], experiment: Experiment, seed: int) -> list[
         entered = search.enter(own, list(waiting.values()), settings.first_iterations, ladders)
         for k, front in zip(waiting, entered, strict=True):
             fronts[k] = front
-    if experiment.is_driven or experiment.is_chaotic or not objectives[0].has_free_frame:
+    has_regressions = experiment.is_driven or experiment.is_chaotic or not objectives[0].has_free_frame
+    if has_regressions:
         starts = in_threads(
             lambda k: coordinates.regressions(
                 objectives[k], linear[k][0], experiment.network, seed
@@ -183,7 +184,14 @@ def _begun(objectives: list[Latent], experiment: Experiment, seed: int) -> list[
         coordinates.standing_still(own, own.subspace.plain_frame())[None][: 0 if len(front) else 1]
         for own, front in zip(objectives, fronts, strict=True)
     ]
-    return search.fit(fronts, still, settings.first_iterations)[0]
+    fronts = search.fit(fronts, still, settings.first_iterations)[0]
+    return search.prune(fronts, list(map(_best_once_pruned, fronts)), settings.pruning) if has_regressions else fronts
+
+
+def _best_once_pruned(front: Reduction) -> int:
+    """Pruning will remove most of a dense model's cost, so here terms count for less."""
+    discount = 1 - front.objective.settings.network.price_before_pruning
+    return int(np.argmin(front.scores - discount * front.criterion.cost(front.models.support)))
 
 
 def _normal_forms(objective: Latent, linear: Candidates, late: np.ndarray) -> Iterator[Candidates]:
@@ -202,12 +210,9 @@ def _shares_the_fate(front: Reduction) -> bool:
 
 
 def _family(front: Reduction) -> Family:
-    """Thresholds will remove most of a large model's cost, so in a parent its terms count less."""
-    objective, settings = front.objective, front.objective.settings.network
-    costs = front.criterion.cost(front.models.support)
-    parent = front.models[np.argmin(front.scores - (1 - settings.parent_price) * costs)]
-    offered = objective.promising(parent, settings.parent_lookahead)
-    return Family(front, Moves.of(objective, parent, offered))
+    objective = front.objective
+    offered = objective.promising(front.best, objective.settings.network.parent_lookahead)
+    return Family(front, Moves.of(objective, front.best, offered))
 
 
 def _with_counterexamples(
@@ -230,4 +235,4 @@ def _with_counterexamples(
     [wider], _ = search.fit([wider], [front.models[places].distinct()], settings.moves.iterations)
     if not len(wider):
         return front
-    return search.improve([wider], replace(settings.moves, budget=settings.moves.budget / 3))[0]
+    return search.improve([wider], replace(settings.moves, budget=settings.counterexample_budget))[0]

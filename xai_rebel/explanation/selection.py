@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from xai_rebel.analysis.verdict import long_run
 from xai_rebel.core.equations import Equations
 from xai_rebel.core.pod import Basis
 from xai_rebel.explanation.fidelity import errors_per_run, predict
@@ -23,7 +24,8 @@ def choose(
     truths = [target.seen(runs) for runs in groups]
     models, errors, scores = [], [], []
     for front in fronts:
-        places, own = list(front.by_size().values()), np.full(len(front), np.inf)
+        leading = front.ranked()[: settings.chaotic_finalists * experiment.is_chaotic]
+        places, own = sorted({*front.by_size().values(), *leading}), np.full(len(front), np.inf)
         for place in places:
             models.append(reduced(front.objective, front.models[place], experiment.own_start))
             misses = (
@@ -34,8 +36,19 @@ def choose(
             own[place] = np.dot(experiment.shares, means)
         errors += own[places].tolist()
         scores += front.scores_at(own, experiment.settings.rebel.alpha)[places].tolist()
-    sizes, winner = np.array([system.size for system, _ in models]), int(np.argmin(scores))
+    systems = [system for system, _ in models]
+    sizes, winner = np.array([system.size for system in systems]), _winner(experiment, systems, scores)
     kept = trade_offs(sizes, np.array(errors), winner, settings.front_step)
     evenly = np.linspace(0, len(kept) - 1, settings.front_size - 1).round().astype(int)
     kept = [k for place, k in enumerate(kept) if place in evenly or k == winner]
     return [models[k] for k in kept], kept.index(winner)
+
+
+def _winner(experiment: Experiment, systems: list[Equations], scores: list[float]) -> int:
+    """A cloud of states cannot tell chaos from a long cycle that visits the same places."""
+    order, verdict = np.argsort(scores, kind="stable").tolist(), experiment.fate.verdict
+    if experiment.is_driven or verdict in ("divergent", "undecided"):
+        return order[0]
+    limit = scores[order[0]] + experiment.settings.network.wrong_fate
+    alike = (k for k in order if scores[k] < limit and long_run(systems[k]).verdict == verdict)
+    return next(alike, order[0])

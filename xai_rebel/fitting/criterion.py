@@ -33,6 +33,9 @@ class Criterion(ABC):
         """Of `(..., parameter)` masks."""
         return np.einsum("...p,p->...", support, self.prices)
 
+    def score(self, candidates: Candidates) -> np.ndarray:
+        return self.misfit(candidates.loss) + self.cost(candidates.support)
+
     def informed_by(self, objective: Objective, closest: Candidates) -> Self:
         """The criterion once this is the closest fit so far."""
         return self

@@ -33,9 +33,7 @@ class Linearisation(NamedTuple):
 class Loss(ABC):
     """A sum of squares to be lowered, which is all that the solver needs. Subclasses are frozen."""
 
-    @property
-    @abstractmethod
-    def settings(self) -> Settings: ...
+    settings: Settings
 
     @property
     @abstractmethod
@@ -71,9 +69,7 @@ class Loss(ABC):
 class Objective(Loss):
     """The runs to reproduce with a library's terms, and the metric in which a miss is measured."""
 
-    @property
-    @abstractmethod
-    def library(self) -> Library: ...
+    library: Library
 
     @property
     def weight_count(self) -> int:

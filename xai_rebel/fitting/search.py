@@ -135,6 +135,27 @@ def fit_offspring(
     return enter(fronts, strays, plan.iterations) if any(map(len, strays)) else fronts
 
 
+def prune(fronts: Sequence[Front], places: Sequence[int], plan: Plan) -> list[Front]:
+    """Follows one large model of each front, dropping the terms that do not pay in strides.
+
+    A stride that fails is halved, and the walk ends where it would be a single move.
+    """
+    fronts, models = list(fronts), [front.models[k] for front, k in zip(fronts, places, strict=True)]
+    strides = [plan.stride] * len(fronts)
+    while True:
+        walks = zip(fronts, models, strides, strict=True)
+        starts = in_threads(lambda walk: _stride(*walk), walks)
+        if not any(map(len, starts)):
+            return fronts
+        fronts, fits = fit(fronts, starts, plan.iterations)
+        for k, (front, own) in enumerate(zip(fronts, fits, strict=True)):
+            score = front.criterion.score
+            if len(own) and score(own[0]) < score(models[k]):
+                models[k] = own[0]
+            else:
+                strides[k] = strides[k] / 2 if len(own) else 0.0
+
+
 def shrink(fronts: Sequence[Front], places: Sequence[int], iterations: int) -> list[Front]:
     """Sketches each front below one of its models, dropping the least needed terms in strides."""
     fronts, models = (
@@ -187,12 +208,17 @@ def _parents(front: Front, plan: Plan, terms: np.ndarray | None) -> list[int]:
     waiting = [
         place
         for place in ranked[is_near].tolist()
-        if place in leaders
-        and front.models.loss[place]
-        < settings.search.expand_again * front.expanded.get((tier, keys[place]), np.inf)
+        if place in leaders and _has_moved(front, place, (tier, keys[place]))
     ]
     # While the best model is still changing, the neighbours of the others would be wasted.
     return waiting[:1] if waiting[:1] == [ranked[0]] else waiting[: plan.parents]
+
+
+def _has_moved(front: Front, place: int, key: tuple[bytes, bytes]) -> bool:
+    """Since its neighbours were last tried, if ever they were."""
+    if (before := front.expanded.get(key)) is None:
+        return True
+    return before - front.models.loss[place] > front.objective.settings.search.expand_again * abs(before)
 
 
 def _expanded(front: Front, place: int, terms: np.ndarray | None, work: float) -> Front:
@@ -276,9 +302,19 @@ def _merged(brood: Sequence[Offspring]) -> Offspring:
 
 def _strays(front: Front, starts: Candidates, fits: Candidates) -> Candidates:
     settings, criterion = front.objective.settings, front.criterion
-    foreseen = criterion.misfit(starts.loss) + criterion.cost(starts.support)
+    foreseen = criterion.score(starts)
     went_astray = fits.loss > settings.search.astray * starts.loss + settings.series.solver_error
     return starts[went_astray & (foreseen < front.scores[0] + settings.search.rescue_slack)]
+
+
+def _stride(front: Front, model: Candidates, share: float) -> Candidates:
+    objective, most = front.objective, int(share * model.support.sum())
+    moves = Moves.of(objective, model, np.array(False)) if most > 1 else None
+    if moves is None:
+        return front.models[:0]
+    supports = moves.thresholded(front.criterion, np.ones((1, len(moves.library.names))), most)
+    is_new = _is_new(front, supports[0])
+    return starts_on(moves, supports, objective) if is_new else front.models[:0]
 
 
 def _smaller(front: Front, model: Candidates) -> Candidates:

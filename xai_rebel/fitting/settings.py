@@ -35,8 +35,8 @@ class SearchSettings:
     warm_up_iterations: int = 8
     # The criterion learns from a new model whose loss is below this share of the lowest so far.
     closer: float = 0.97
-    # A model's neighbours are tried again once its loss has fallen to this share.
-    expand_again: float = 0.9
+    # A model's neighbours are tried again once its loss has fallen by this share.
+    expand_again: float = 0.1
     # A swap is for a simpler term if it lowers the price by this much...
     simpler_by: float = 1.0
     # ...and is then tried even if its foreseen score is this much worse than the best.
@@ -332,6 +332,8 @@ class NetworkSettings:
     # Polynomial regressions are starts up to this many modes and this many weights.
     most_polynomial_modes: int = 6
     most_weights: int = 90
+    # The same for the start whose coordinates are the arguments of the network's relus.
+    most_kink_weights: int = 300
     # A term is worth its place if it explains this share of the variance. Its price is `price`,
     # plus these shares for each degree and for not being a monomial.
     term_worth: float = 0.003
@@ -342,22 +344,29 @@ class NetworkSettings:
     least_loss: float = 1e-4
     # A fit has converged when a step would gain less than this share of its loss.
     gain: float = 0.005
-    # Thresholds will prune a parent, so in choosing one its terms count with this weight.
-    parent_price: float = 0.4
+    # Dense starts are pruned. In choosing the one to prune, terms count with this weight.
+    price_before_pruning: float = 0.25
+    pruning: Plan = Plan(budget=float("inf"), stride=0.3, iterations=2)
+    # The further weights that thresholds may bring in.
     parent_lookahead: int = 24
     # Random residuals from which the effect of each weight on offer is estimated.
     probes: int = 8
     rounds: Rounds = Rounds(count=3, batch=4, iterations=4)
     moves: Plan = Plan(
-        budget=1.5e8, reach=1, parents=2, lookahead=48, drops=1, swaps=1, adds=2, iterations=5
+        budget=5e8, reach=1, parents=2, lookahead=48, drops=1, swaps=1, adds=2, iterations=5
     )
     # If the best model's mean error on the reserve exceeds the first figure while the median is
     # below the second, this many of the worst runs join the fit.
     counterexample_errors: tuple[float, float] = (0.04, 0.15)
     counterexamples: int = 12
     refitted_models: int = 3
+    counterexample_budget: float = 3e7
     # One wild run, which may be the network's doing, counts for no more than this in the choice.
     worst_run: float = 2.0
+    # In the choice, equations whose long run gets another verdict than the undriven network's
+    # forfeit this score. Under chaos, so many of the best models compete beside those of each size.
+    wrong_fate: float = 200.0
+    chaotic_finalists: int = 12
     # The result offers at most this many models, each below this share of the last's error.
     front_size: int = 9
     front_step: float = 0.95
@@ -372,7 +381,6 @@ class DriftSettings:
     searched_samples: int = 750
     # A step that promises less deviance than this is not worth taking.
     resolution: float = 0.04
-    first_damping: float = 1e-9
     moves: Plan = Plan(
         budget=float("inf"), reach=0, drops=1, swaps=2, simpler_swaps=0, adds=1, stride=0.5,
         slack=0.0, iterations=4,

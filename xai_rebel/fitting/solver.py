@@ -96,7 +96,7 @@ def _iterate(
     local = objective.linearise(here, damping)
     here = here.with_loss(local.loss)
     worthwhile = task.gain * np.abs(here.loss) + objective.resolution
-    lowest = marquardt_step(local.gram, np.full(len(here), LEAST_DAMPING))[1]
+    undamped, lowest = marquardt_step(local.gram, np.full(len(here), LEAST_DAMPING))
     goes_on = np.isfinite(here.loss) & (here.loss - lowest > worthwhile)
     if may_give_up and task.is_hopeless:
         goes_on &= ~task.is_hopeless(members, lowest)
@@ -105,7 +105,10 @@ def _iterate(
         if not len(trying):
             break
         before, own = here.loss[trying], local.take(trying)
-        trial = _stepped(objective, here[trying], own, damping[trying], 0.5**attempt)
+        step = undamped[trying], lowest[trying]
+        if (damping[trying] > LEAST_DAMPING).any():
+            step = marquardt_step(own.gram, damping[trying])
+        trial = _stepped(objective, here[trying], own, *step, damping[trying], 0.5**attempt)
         promised, trial = trial.loss, trial.with_loss(objective.losses(trial))
         is_better = trial.loss < before
         here = here.updated(trying[is_better], trial[is_better])
@@ -131,10 +134,9 @@ def marquardt_step(gram: np.ndarray, damping: np.ndarray) -> tuple[np.ndarray, n
 
 
 def _stepped(
-    objective: Loss, here: Candidates, local: Linearisation, damping: np.ndarray, length: float
+    objective: Loss, here: Candidates, local: Linearisation, step: np.ndarray, promised: np.ndarray, damping: np.ndarray, length: float
 ) -> Candidates:
     """After the share `length` of the damped step, with the loss that the step promises."""
-    step, promised = marquardt_step(local.gram, damping)
     own_move = 1 / (1 + damping[:, None])
     shift = np.einsum("cnk,ck->cn", local.response, np.hstack([own_move, -step]))
     parameters = moved(here.parameters, length * here.by_parameter(step), objective.weight_count)

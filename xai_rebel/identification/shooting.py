@@ -39,12 +39,12 @@ class Shooting(Objective):
     is_accurate: bool = False
     sees_attractor: bool = False
 
-    @property
-    def settings(self) -> Settings:
+    @cached_property
+    def settings(self) -> Settings:  # type: ignore[override]
         return self.samples.settings
 
-    @property
-    def library(self) -> Library:
+    @cached_property
+    def library(self) -> Library:  # type: ignore[override]
         return self.guesses.library
 
     @property
