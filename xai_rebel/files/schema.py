@@ -98,7 +98,7 @@ RECORDS = {
         "analysis.stability.Stability",
         "kind dt variables input starts seed run spread lyapunov lyapunov_error kaplan_yorke"
         " fixed_points slow_points search cycles attractors diverged_share unresolved_share paths"
-        " starts_from",
+        " starts_from interval",
     ),
     "long_run": Record(
         "analysis.verdict.LongRun",
@@ -141,7 +141,7 @@ RECORDS = {
     "held_out_drift": Record("drift.holdout.HeldOut", "share one_step persistence free_run"),
     "chains": Record("drift.nuts.Chains", "draws diverging r_hat ess warmup"),
     "sparse_drift": Record(
-        "drift.sparse.SparseDrift", "system standard_errors log_likelihood noise held_out"
+        "drift.sparse.SparseDrift", "system standard_errors log_likelihood noise held_out solver_gap"
     ),
     "drift_stability": Record(
         "explanation.drift_stability.DriftStability",

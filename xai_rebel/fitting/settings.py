@@ -35,8 +35,8 @@ class SearchSettings:
     warm_up_iterations: int = 8
     # The criterion learns from a new model whose loss is below this share of the lowest so far.
     closer: float = 0.97
-    # A model's neighbours are tried again once its loss has fallen to this share.
-    expand_again: float = 0.9
+    # A model's neighbours are tried again once its loss has fallen by this share.
+    expand_again: float = 0.1
     # A swap is for a simpler term if it lowers the price by this much...
     simpler_by: float = 1.0
     # ...and is then tried even if its foreseen score is this much worse than the best.
@@ -117,8 +117,8 @@ class RebelSettings:
     most_observations: int = 400
     # Points of each cloud.
     cloud_points: int = 48
-    # The distance that costs nothing: that of a cycle whose size is off by 30%.
-    distance_slack: float = 0.09
+    # The distance that costs nothing: that of a cycle whose size is off by half.
+    distance_slack: float = 0.25
     # The distance of a model that blows up. One that stands still where the truth moves has 1.
     largest_distance: float = 4.0
     # Motion below this share of the system's spread counts as rest.
@@ -263,7 +263,7 @@ class NetworkSettings:
     long_share: float = 0.75
     # Without inputs, this many long runs validate, from starts nudged by up to this much.
     validation_long_runs: int = 6
-    validation_nudge: float = 0.05
+    validation_nudge: float = 0.02
     # Under chaos, runs last this many Lyapunov times, and at least this many steps.
     lyapunov_times: float = 0.8
     fewest_chaotic_steps: int = 16
@@ -303,6 +303,10 @@ class NetworkSettings:
     # Lasting motion may differ in size by this share at no cost. Beyond, it has this weight.
     size_slack: float = 0.25
     size_weight: float = 0.5
+    # Where nothing else in a model could stop a linear mode, it must decay by this much per step.
+    # A shortfall has this weight.
+    least_decay: float = 2e-5
+    growth_weight: float = 3000.0
     # The loss added for blowing up after the fitted steps, and the sensitivity of the size to the
     # start beyond which its gradient is chaos and not information.
     blow_up_loss: float = 0.2
@@ -313,6 +317,10 @@ class NetworkSettings:
     leaks: tuple[float, ...] = (0.01, 0.03, 0.1)
     first_iterations: int = 12
     regression_iterations: int = 4
+    # A pair of modes is written as an oscillator if it turns faster than this share of its decay.
+    least_turn: float = 0.3
+    # Further starts are tried until one is within this distance of the network's attractor.
+    near_attractor: float = 0.3
     # A first guess at how strongly a cycle attracts per step, and the least share of the lasting
     # motion for which a pair of coordinates is given one.
     cycle_pull: float = 0.03
@@ -324,6 +332,8 @@ class NetworkSettings:
     # Polynomial regressions are starts up to this many modes and this many weights.
     most_polynomial_modes: int = 6
     most_weights: int = 90
+    # The same for the start whose coordinates are the arguments of the network's relus.
+    most_kink_weights: int = 300
     # A term is worth its place if it explains this share of the variance. Its price is `price`,
     # plus these shares for each degree and for not being a monomial.
     term_worth: float = 0.003
@@ -334,20 +344,29 @@ class NetworkSettings:
     least_loss: float = 1e-4
     # A fit has converged when a step would gain less than this share of its loss.
     gain: float = 0.005
-    # Thresholds will prune a parent, so in choosing one its terms count with this weight.
-    parent_price: float = 0.4
+    # Dense starts are pruned. In choosing the one to prune, terms count with this weight.
+    price_before_pruning: float = 0.25
+    pruning: Plan = Plan(budget=float("inf"), stride=0.3, iterations=2)
+    # The further weights that thresholds may bring in.
     parent_lookahead: int = 24
+    # Random residuals from which the effect of each weight on offer is estimated.
+    probes: int = 8
     rounds: Rounds = Rounds(count=3, batch=4, iterations=4)
     moves: Plan = Plan(
-        budget=1.5e8, reach=1, parents=2, lookahead=48, drops=1, swaps=1, adds=2, iterations=5
+        budget=5e8, reach=1, parents=2, lookahead=48, drops=1, swaps=1, adds=2, iterations=5
     )
     # If the best model's mean error on the reserve exceeds the first figure while the median is
     # below the second, this many of the worst runs join the fit.
     counterexample_errors: tuple[float, float] = (0.04, 0.15)
     counterexamples: int = 12
     refitted_models: int = 3
+    counterexample_budget: float = 3e7
     # One wild run, which may be the network's doing, counts for no more than this in the choice.
-    worst_run: float = 5.0
+    worst_run: float = 2.0
+    # In the choice, equations whose long run gets another verdict than the undriven network's
+    # forfeit this score. Under chaos, so many of the best models compete beside those of each size.
+    wrong_fate: float = 200.0
+    chaotic_finalists: int = 12
     # The result offers at most this many models, each below this share of the last's error.
     front_size: int = 9
     front_step: float = 0.95
@@ -362,7 +381,6 @@ class DriftSettings:
     searched_samples: int = 750
     # A step that promises less deviance than this is not worth taking.
     resolution: float = 0.04
-    first_damping: float = 1e-9
     moves: Plan = Plan(
         budget=float("inf"), reach=0, drops=1, swaps=2, simpler_swaps=0, adds=1, stride=0.5,
         slack=0.0, iterations=4,
