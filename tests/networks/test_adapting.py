@@ -192,14 +192,14 @@ def test_time_first_model_takes_trials_of_unequal_length():
 
 
 @pytest.mark.parametrize("source", ["tokens", "convolution"])
-def test_other_encoders_leave_the_layers_own_inputs(source):
+def test_tokens_and_a_look_ahead_leave_the_layers_own_inputs(source):
     if source == "tokens":
         model, x = sandwich(nn.Embedding(9, 3), width=3), torch.randint(9, (4, 8))
     else:
         mixing = Model(lambda m, x: m.conv(x.mT).mT, conv=nn.Conv1d(2, 3, 3, padding=1))
         model, x = sandwich(mixing, width=3), torch.randn(4, 8, 2)
     network, runs = adapt(model, x)
-    assert "after the encoder" in network.description
+    assert ("conv1d in Conv1d 'encoder.conv'" in network.description) == (source != "tokens")
     close(torch.stack(runs.inputs)[:, :-1], model.encoder(x))
     close(outputs_of(network, runs), model.eval()(x))
 
@@ -253,7 +253,8 @@ class Sequence(nn.Module):
 def test_custom_submodules(trials):
     x = torch.randn(trials, 15, 2)
     model = Model(looping, cell=Leaky(), head=nn.Identity())
-    network, runs = adapt(model, x, layer="cell")
+    close(outputs_of(*adapt(model, x, layer="cell")), model(x))
+    network, runs = adapt(model, x, layer="cell", is_recording=True)
     close(runs.stacked()[..., :4], model(x))
     state, u = runs.states[0][3], runs.inputs[0][3]
     close(
@@ -306,17 +307,20 @@ def resetting(m, x):
     return h
 
 
+def test_hooks_and_changes_between_a_cells_steps_are_part_of_the_model():
+    layer, model, x = tampered(), Model(resetting, cell=nn.GRUCell(2, 3)), torch.randn(3, 8, 2)
+    close(outputs_of(*adapt(layer, x)), layer(x)[0].transpose(0, 1))
+    close(outputs_of(*adapt(model, x))[:, -1], model(x))
+
+
 @pytest.mark.parametrize(
     ("make", "options", "message"),
     [
         (lambda: nn.LSTM(2, 3, bidirectional=True), {}, "no causal dynamics"),
-        (lambda: Model(None, a=nn.GRU(2, 3), b=nn.GRU(3, 3)), {}, "layers are 'a', 'b'"),
         (sandwich, {"layer": "lstm"}, "no layer 'lstm': pass one of 'rnn'"),
         (sandwich, {"layer": "head"}, "step is hidden"),
-        (lambda: mlp(2, 3, 2), {}, "no RNN, GRU or LSTM"),
+        (lambda: mlp(2, 3, 2), {}, "hands nothing on"),
         (lambda: nn.GRU(2, 3), {"closed_loop": True}, "3 outputs and 2 inputs"),
-        (tampered, {}, "does not give its real output"),
-        (lambda: Model(resetting, cell=nn.GRUCell(2, 3)), {}, "changes the layer's state"),
         (lambda: lambda z, u: z + torch.rand_like(z), {"start": [0.0]}, "random"),
         (lambda: lambda z: z, {"start": [0.0]}, "step failed"),
         (lambda: lambda z: z, {}, "with its start"),

@@ -53,7 +53,7 @@ class Looping(nn.Module):
 
 class Filtered(Model):
     def forward(self, x):
-        return self.rnn(x.cumsum(0))[0]
+        return self.rnn(torch.fft.fft(x, dim=2).real)[0]
 
 
 def batch():
@@ -100,11 +100,9 @@ CASES = {
     "loader of labels": (lambda: Model(batch_first=True), lambda: loader(batch(), LENGTHS)),
     "loader of lengths": (lambda: Packing(batch_first=True), lambda: loader(batch(), LENGTHS)),
     "loader of dicts": (lambda: Packing(batch_first=True), records),
-}
-NEED_CODE = {
     "tokens": (lambda: Model(nn.Embedding(9, 2)), lambda: torch.randint(9, (SIZE, SIZE))),
-    "filter over time": (Filtered, batch),
 }
+NEED_CODE = {"untraceable encoder": (Filtered, batch)}
 
 
 @pytest.fixture(autouse=True)
@@ -197,7 +195,7 @@ def predicted(network, **options):
     """By the network itself, in coordinates that lose nothing."""
     identity = torch.eye(len(network.names), dtype=torch.float64)
     basis = rebel.Basis(0 * identity[0], identity, identity, identity[0])
-    return predict_states(network, network, basis, **options)
+    return predict_states(network, network, basis, **options)[0]
 
 
 @pytest.mark.parametrize("name", ["time first", "starts", "lengths"])

@@ -20,7 +20,9 @@ from xai_rebel.core.errors import InputError
 from xai_rebel.core.placement import Placement
 from xai_rebel.core.progress import report_progress
 from xai_rebel.core.trajectories import Trajectories
+from xai_rebel.explanation.directions import token_table
 from xai_rebel.explanation.result import Explanation
+from xai_rebel.explanation.target import read_out
 from xai_rebel.networks.origin import read_batch
 from xai_rebel.networks.replay import drive
 
@@ -33,7 +35,7 @@ def attribute(
     inputs: Any = None,
     *,
     players: PlayerKind | None = None,
-    target: str = "state",
+    target: str | None = None,
     horizon: int = 1,
     blocks: int = 8,
     samples: int = 200,
@@ -44,9 +46,9 @@ def attribute(
 ) -> Attribution:
     """Shapley values from the equations, beside the network's own and its integrated gradients.
 
-    `players` are by default the inputs, or the coordinates if there are none; `"time"` divides the
+    `players` are by default the inputs or tokens, or the coordinates if there are none; `"time"` divides the
     horizon into `blocks`. `target` is `"state"`, `"output"` or the name of one output or unit,
-    `horizon` steps ahead. Samples and background are windows drawn from the explanation's test
+    `horizon` steps ahead; by default it is the explanation's own. Samples and background are windows drawn from the explanation's test
     runs, or from runs under `inputs`, which mean what they would to `explain`. An absent player
     takes the background's values whatever the others are, so an input earns nothing for merely
     being correlated with one that matters.
@@ -58,6 +60,7 @@ def attribute(
     methods = checked_methods(methods)
     _check_counts(horizon=horizon, blocks=blocks, samples=samples, background=background)
     outputs = getattr(explanation.network, "output_names", ())
+    target = target or (explanation.fidelity.target if outputs else "state")
     is_output = bool(outputs) and target != "state" and target in ("output", *outputs)
     with use_device(device):
         network = Placement(explanation.network, is_read=is_output).for_work()
@@ -65,7 +68,12 @@ def attribute(
     explanation = _on_the_host(explanation)
     system, rng = explanation.system, np.random.default_rng(seed)
     kind = players or ("inputs" if system.input_names else "coordinates")
-    targets, read = _target(network, target, is_output)
+    kind = "tokens" if kind == "inputs" and token_table(network) is not None else kind
+    targets, kept = _target(network, target, is_output)
+
+    def read(states: Tensor, input: Tensor | None = None) -> Tensor:
+        return (read_out(network, states, input) if is_output else states)[:, -1, kept]
+
     # The background comes first, so that the number of samples does not change the game.
     pool = draw_windows(runs, horizon, BACKGROUND_POOL + background, rng)
     team = choose_players(explanation, kind, pool, blocks)
@@ -77,7 +85,9 @@ def attribute(
             f"targets need over {MOST_VALUES:,} numbers: ask for fewer samples, or for one target."
         )
     game = Game.between(network, read, team, windows, others)
-    reduced = game.on_equations(system, explanation.basis)
+    game = replace(game, reads_input=is_output and getattr(network, "reads_input", False))
+    printed = _printed(explanation, kept) if is_output else None
+    reduced = game.on_equations(system, explanation.basis, explanation.directions, printed)
     recipes: dict[str, Callable[[], Values]] = {
         "equations": lambda: equation_values(reduced, system, rng),
         "shap": lambda: from_network.kernel_shap(game, seed),
@@ -149,7 +159,7 @@ def _on_the_host(explanation: Explanation) -> Explanation:
     return replace(explanation, front=(model,), chosen=0)
 
 
-def _target(network: Any, target: str, is_output: bool) -> tuple[tuple[str, ...], Reader]:
+def _target(network: Any, target: str, is_output: bool) -> tuple[tuple[str, ...], slice]:
     outputs = getattr(network, "output_names", ())
     names = outputs if is_output else network.names
     if target not in ("output" if is_output else "state", *names):
@@ -160,11 +170,21 @@ def _target(network: Any, target: str, is_output: bool) -> tuple[tuple[str, ...]
         )
     first = None if target in ("state", "output") else names.index(target)
     kept = slice(None) if first is None else slice(first, first + 1)
+    return names[kept], kept
 
-    def read(states: Tensor) -> Tensor:
-        return (network.observe(states) if is_output else states)[:, -1, kept]
 
-    return names[kept], read
+def _printed(explanation: Explanation, kept: slice) -> Reader | None:
+    """The output equation, if the explanation's own predictions are read by it."""
+    output = explanation.model.output
+    if output is None or (
+        explanation.fidelity.target == "state" and explanation.directions is None
+    ):
+        return None
+
+    def read(x: Tensor, input: Tensor | None = None) -> Tensor:
+        return output(x[:, -1:].cpu(), None if input is None else input.cpu())[:, 0, kept]
+
+    return read
 
 
 def _runs(explanation: Explanation, inputs: Any) -> Trajectories:

@@ -12,7 +12,7 @@ from scipy.sparse.csgraph import connected_components
 from xai_rebel.attribution.game import Game, Values
 from xai_rebel.attribution.map_game import MapGame
 from xai_rebel.attribution.monomials import factors_of, monomial_values
-from xai_rebel.attribution.players import InputPlayers
+from xai_rebel.attribution.players import InputPlayers, StatePlayers
 from xai_rebel.core.equations import Equations
 from xai_rebel.core.expansion import Expansion
 
@@ -23,6 +23,9 @@ WORTHS_IN_MEMORY = 8_000_000
 
 def equation_values(game: Game, system: Equations, rng: np.random.Generator) -> Values:
     """Shapley values of a game that `system` plays."""
+    if game.reads_input or game.encoder is not None:  # so that any players may interact
+        local, is_exact = _of_groups(game, [np.arange(game.size)], game.ends[0].shape[1], rng)
+        return Values(local, *game.ends, is_exact)
     slopes, offset = _linear_reading(game, system)
     if slopes is None:
         local, is_exact = _by_rollouts(game, system, None, rng)
@@ -62,7 +65,7 @@ def _one_step(
     moves = np.zeros((game.size, rank + len(system.input_names)))
     if isinstance(players, InputPlayers):
         moves[:, rank:] = players.cells()[:, 0]
-    else:
+    elif isinstance(players, StatePlayers):
         moves[:, :rank] = players.moves
     differences = game.differences.permute(2, 0, 1).contiguous().numpy()
     present = torch.cat([game.samples.starts, game.samples.inputs[:, 0]], 1).numpy()
@@ -86,7 +89,13 @@ def _by_rollouts(
     game: Game, system: Equations, slopes: np.ndarray | None, rng: np.random.Generator
 ) -> tuple[np.ndarray, bool]:
     """The game is a sum of one game per group, so each group's coalitions are run on their own."""
-    groups = _interacting_groups(game, system, slopes)
+    width = game.ends[0].shape[1] if slopes is None else len(slopes)
+    return _of_groups(game, _interacting_groups(game, system, slopes), width, rng)
+
+
+def _of_groups(
+    game: Game, groups: list[np.ndarray], width: int, rng: np.random.Generator
+) -> tuple[np.ndarray, bool]:
     # For each coalition, the weight of its worth in each player's value.
     table: dict[bytes, np.ndarray] = defaultdict(lambda: np.zeros(game.size))
     table[bytes(game.size)] = np.zeros(game.size)
@@ -99,7 +108,6 @@ def _by_rollouts(
             table[coalition.tobytes()][group] += weight
     coalitions = np.array([np.frombuffer(key, bool) for key in table])
     weights, rows = np.array(list(table.values())).T, np.arange(len(game.samples.starts))
-    width = game.ends[0].shape[1] if slopes is None else len(slopes)
     pieces = -(-len(coalitions) * len(rows) * width // WORTHS_IN_MEMORY)
     batches = np.array_split(rows, min(pieces, len(rows)))
     local = np.concatenate([weights @ game.worth(coalitions, batch) for batch in batches])
@@ -117,7 +125,7 @@ def _interacting_groups(
     uses = uses.reshape(len(terms), len(names))
     is_nonlinear = feeds.any(1) & np.array([not term.is_Symbol for term in terms], bool)
     reaches, met = np.zeros((len(names), game.size), bool), np.zeros((len(terms), game.size), bool)
-    if not isinstance(game.players, InputPlayers):
+    if isinstance(game.players, StatePlayers):
         reaches[:rank] = game.players.moves.numpy().T != 0
     for step in range(game.horizon):
         if isinstance(game.players, InputPlayers):

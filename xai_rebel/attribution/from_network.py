@@ -92,7 +92,7 @@ def _with_few_targets(game: Game) -> tuple[Game, np.ndarray]:
         return game, np.eye(effects.shape[1])
     directions = np.linalg.svd(effects, full_matrices=False)[2][:MOST_TARGETS]
     onto = torch.from_numpy(directions.T).to(game.system.start)
-    return replace(game, read=lambda states: game.read(states) @ onto), directions
+    return replace(game, read=lambda *run: game.read(*run) @ onto), directions
 
 
 @contextmanager

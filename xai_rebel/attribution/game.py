@@ -8,14 +8,14 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from xai_rebel.attribution.players import InputPlayers, Players, StatePlayers, Windows
+from xai_rebel.attribution.players import InputPlayers, Players, StatePlayers, TokenPlayers, Windows
 from xai_rebel.core.arrays import device_of
 from xai_rebel.core.device import fitting
 from xai_rebel.core.equations import Equations
 from xai_rebel.core.pod import Basis
 from xai_rebel.core.system import System
 
-Reader = Callable[[Tensor], Tensor]
+Reader = Callable[..., Tensor]
 # Batches of about this many numbers stay in the processor's cache, or keep a GPU busy.
 BATCH_NUMBERS, NUMBERS_ON_A_GPU = 500_000, 50_000_000
 # A step and its gradient take several numbers for each of the state's.
@@ -77,8 +77,9 @@ class Game:
     """A coalition's worth is the mean target when everyone else takes background values.
 
     Whatever no player owns stays as it is in the sample. `read` takes the states
-    `(run, horizon + 1, state)` to `(run, target)`. The runs are made on `device`, None being the
-    CPU, while the game's tables and results are on the host.
+    `(run, horizon + 1, state)` to `(run, target)`, and the last step's input too if it `reads_input`.
+    `encoder` takes the windows' inputs to the system's, if they differ. The runs are made on
+    `device`, None being the CPU, while the game's tables and results are on the host.
     """
 
     system: System
@@ -88,6 +89,8 @@ class Game:
     background: Windows
     differences: Tensor  # (sample, background, player) the sample's value less the background's
     device: torch.device | None = None
+    reads_input: bool = False
+    encoder: Tensor | None = None
 
     @classmethod
     def between(
@@ -140,14 +143,21 @@ class Game:
         if isinstance(self.players, InputPlayers):
             shares = masks[:, :, None, self.players.owners.to(device)]
             inputs = torch.lerp(self.background.inputs.to(device), inputs, shares)
+        elif isinstance(self.players, TokenPlayers):
+            owners = self.players.owners(self.samples.inputs[rows]).clamp(max=self.size - 1)
+            places = owners[:, None].expand(-1, masks.shape[1], -1).to(device)
+            shares = masks.expand(len(rows), -1, -1).gather(2, places)[:, :, None, :, None]
+            inputs = torch.lerp(self.background.inputs.to(device), inputs, shares)
         else:
             changes = (masks[:, :, None] - 1) * self.differences[rows, None].to(device)
             starts = starts + changes @ self.players.moves.to(device)
+        inputs = inputs if self.encoder is None else inputs @ self.encoder.to(device)
         shape = len(rows), masks.shape[1], len(self.background.starts)
         starts = starts.expand(*shape, -1).flatten(0, 2)
         inputs = inputs.expand(*shape, -1, -1).flatten(0, 2)
         states = self._run(starts, inputs if inputs.numel() else None, masks.requires_grad)
-        return self.read(states).unflatten(0, shape).mean(2).cpu()
+        targets = self.read(states, inputs[:, -2:-1]) if self.reads_input else self.read(states)
+        return targets.unflatten(0, shape).mean(2).cpu()
 
     def _run(self, starts: Tensor, inputs: Tensor | None, differentiable: bool) -> Tensor:
         if not differentiable:
@@ -157,8 +167,14 @@ class Game:
             states.append(self.system.step(states[-1], None if inputs is None else inputs[:, k]))
         return torch.stack(states, 1)
 
-    def on_equations(self, equations: Equations, basis: Basis) -> "Game":
-        """The same game, with the equations in the network's place."""
+    def on_equations(
+        self,
+        equations: Equations,
+        basis: Basis,
+        encoder: Tensor | None = None,
+        printed: Reader | None = None,
+    ) -> "Game":
+        """The same game with the equations in the network's place, read by `printed` if given."""
         players = self.players
         if isinstance(players, StatePlayers):
             moves = players.moves @ basis.encoder
@@ -167,8 +183,12 @@ class Game:
             players = replace(players, moves=moves)
         placed = Basis(*(part.to(self.device) for part in vars(basis).values()))
 
-        def read(coordinates: Tensor) -> Tensor:
-            return self.read(placed.decode(coordinates)).to(coordinates.device)
+        def read(coordinates: Tensor, *input: Tensor) -> Tensor:
+            if printed is not None:
+                return printed(coordinates, *input)
+            return self.read(placed.decode(coordinates), *input).to(coordinates.device)
 
         samples = replace(self.samples, starts=basis.encode(self.samples.starts))
-        return replace(self, system=equations, read=read, players=players, samples=samples)
+        return replace(
+            self, system=equations, read=read, players=players, samples=samples, encoder=encoder
+        )

@@ -10,7 +10,7 @@ import numba
 import numpy as np
 
 from xai_rebel.attribution.game import Game
-from xai_rebel.attribution.players import InputPlayers
+from xai_rebel.attribution.players import InputPlayers, StatePlayers
 from xai_rebel.core import kernels
 from xai_rebel.core.arrays import on_host, sent_to, zeros
 from xai_rebel.core.compiling import kernel
@@ -37,6 +37,7 @@ class MapGame(Game):
         if isinstance(self.players, InputPlayers):
             is_own, moves = present[:, self.players.owners.numpy()], np.empty((0, rank))
         else:
+            assert isinstance(self.players, StatePlayers)
             is_own = np.ones((len(present), *background.shape[1:]), bool)
             moves = self.players.moves.numpy()
         tables = self.samples.starts, self.samples.inputs, self.differences[..., : len(moves)]

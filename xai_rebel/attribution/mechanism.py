@@ -44,10 +44,11 @@ class Graph:
 def graphs(explanation: Explanation, samples: Windows) -> dict[str, Graph]:
     """The graph of the coordinates and, by their loadings, of the observed channels."""
     system, x = explanation.system, explanation.basis.encode(samples.starts)
-    u = samples.inputs[:, 0]
+    inputs = explanation.encode_inputs(samples.inputs)
+    u = inputs[:, 0]
     by_state, by_input = torch.func.vmap(torch.func.jacrev(system.field, (0, 1)))(x, u)
     step = system.dt if system.kind == "flow" else 1.0
-    input_spread = samples.inputs[:, :-1].flatten(0, 1).T.numpy().std(1)
+    input_spread = inputs[:, :-1].flatten(0, 1).T.numpy().std(1)
 
     def graph(names: tuple[str, ...], loadings: Tensor) -> Graph:
         spread = (x @ loadings).numpy().std(0)
@@ -74,7 +75,7 @@ def term_contributions(explanation: Explanation, runs: Trajectories) -> pd.DataF
     """
     system, expansion = explanation.system, explanation.system.expansion
     x = explanation.basis.encode(torch.cat([states[:-1] for states in runs.states]).cpu())
-    u = torch.cat([inputs[:-1] for inputs in runs.inputs]).cpu()
+    u = explanation.encode_inputs(torch.cat([inputs[:-1] for inputs in runs.inputs]).cpu())
     variables, terms = expansion.weights.T.nonzero().T
     table = expansion.library.features(x, u)[:, terms] * expansion.weights[terms, variables]
     places = [(k, step) for k, states in enumerate(runs.states) for step in range(len(states) - 1)]

@@ -9,10 +9,12 @@ from torch import Tensor
 
 from xai_rebel.core.errors import InputError
 from xai_rebel.core.trajectories import Trajectories
+from xai_rebel.explanation.directions import token_table
 from xai_rebel.explanation.result import HELD_STEPS, Explanation
+from xai_rebel.explanation.target import read_out
 
-PlayerKind = Literal["inputs", "time", "coordinates", "units", "channels"]
-MOST_PLAYERS, LINEARISED_STATES, BACKGROUND_DRAWS = 1024, 32, 200
+PlayerKind = Literal["inputs", "tokens", "time", "coordinates", "units", "channels"]
+MOST_PLAYERS, MOST_TOKENS, LINEARISED_STATES, BACKGROUND_DRAWS = 1024, 64, 32, 200
 # Channels that barely differ would otherwise imply huge moves of the state.
 FAINTEST_DIRECTION = 1e-3
 
@@ -63,6 +65,30 @@ class InputPlayers:
 
 
 @dataclass(frozen=True)
+class TokenPlayers:
+    """Each owns the steps at which its token occurs, and a last one those of any other token."""
+
+    names: tuple[str, ...]
+    rows: Tensor  # (token, input) what the network takes for each
+
+    def owners(self, inputs: Tensor) -> Tensor:
+        """`(window, step)` for `(window, step, input)`."""
+        return tokens_of(inputs, self.rows)
+
+    def values(self, windows: Windows) -> Tensor:
+        """How often each occurs."""
+        owners = self.owners(windows.inputs[:, :-1])
+        return (owners[..., None] == torch.arange(len(self.names))).sum(1).double()
+
+
+def tokens_of(inputs: Tensor, table: Tensor) -> Tensor:
+    """The row of the table that each `(..., input)` is, or else the number of rows."""
+    numbers = {row.tobytes(): k for k, row in reversed(list(enumerate(table.numpy())))}
+    found = [numbers.get(row.tobytes(), len(table)) for row in inputs.flatten(0, -2).numpy()]
+    return torch.tensor(found).view(inputs.shape[:-1])
+
+
+@dataclass(frozen=True)
 class StatePlayers:
     """Players that are linear readings of the start. Raising one moves the start along its row."""
 
@@ -75,7 +101,7 @@ class StatePlayers:
         return (windows.starts - self.origin) @ self.readings
 
 
-Players = InputPlayers | StatePlayers
+Players = InputPlayers | TokenPlayers | StatePlayers
 
 
 def typical_windows(
@@ -99,20 +125,26 @@ def _standardised(table: np.ndarray) -> np.ndarray:
 def choose_players(explanation: Explanation, kind: str, samples: Windows, blocks: int) -> Players:
     network, basis, system = explanation.network, explanation.basis, explanation.system
     rows, width = samples.inputs.shape[1:]
-    if kind in ("inputs", "time") and not system.input_names:
+    if kind in ("inputs", "tokens", "time") and not system.input_names:
         raise InputError(
             "The explanation has no inputs: choose coordinates, units or channels as players, "
             "or give the inputs to explain."
         )
+    table = token_table(network)
+    if kind == "tokens" and table is None:
+        raise InputError("The network takes no tokens: choose its inputs as players.")
+    if kind in ("inputs", "tokens") and table is not None:
+        return _commonest_tokens(table, samples)
     if kind == "inputs":
-        return InputPlayers(system.input_names, torch.arange(width).expand(rows, -1))
+        return InputPlayers(network.input_names, torch.arange(width).expand(rows, -1))
     if kind == "time":
         return _time_blocks(rows - 1, blocks, width)
     if kind == "coordinates":
         return StatePlayers(system.names, basis.mean, basis.encoder, basis.decoder)
     if kind not in ("units", "channels"):
         raise InputError(
-            f"players is {kind!r}: choose 'inputs', 'time', 'coordinates', 'units' or 'channels'."
+            f"players is {kind!r}: choose 'inputs', 'tokens', 'time', 'coordinates', 'units' or "
+            "'channels'."
         )
     names = network.names if kind == "units" else getattr(network, "output_names", ())
     if not 0 < len(names) <= MOST_PLAYERS:
@@ -125,6 +157,14 @@ def choose_players(explanation: Explanation, kind: str, samples: Windows, blocks
         return StatePlayers(names, 0 * basis.mean, identity, identity)
     readings = _channel_slopes(explanation, samples.starts)
     return StatePlayers(names, basis.mean, readings, readings.pinverse(FAINTEST_DIRECTION))
+
+
+def _commonest_tokens(table: Tensor, samples: Windows) -> TokenPlayers:
+    counts = torch.bincount(tokens_of(samples.inputs[:, :-1], table).flatten())[: len(table)]
+    seen = counts.argsort(descending=True, stable=True)[: int(counts.count_nonzero())]
+    kept = seen[: MOST_TOKENS - 1].sort().values
+    names = [f"token {k}" for k in kept.tolist()] + ["other tokens"] * (len(kept) < len(table))
+    return TokenPlayers(tuple(names), table[kept])
 
 
 def _time_blocks(horizon: int, blocks: int, width: int) -> InputPlayers:
@@ -143,6 +183,6 @@ def _channel_slopes(explanation: Explanation, states: Tensor) -> Tensor:
 
     def mean_output(shift: Tensor) -> Tensor:
         held = (some + shift)[:, None].expand(-1, HELD_STEPS, -1)
-        return network.observe(held)[:, -1].mean(0)
+        return read_out(network, held, explanation.input)[:, -1].mean(0)
 
     return torch.autograd.functional.jacobian(mean_output, 0 * network.start).T.cpu()

@@ -3,6 +3,8 @@
 from collections.abc import Iterator
 from contextlib import closing, suppress
 from dataclasses import replace
+from hashlib import sha256
+from importlib.util import find_spec
 from os import PathLike
 from pathlib import Path
 from typing import Any
@@ -33,6 +35,7 @@ def explain_all(
     scheduler: Any = None,
     time_limit: float = TIME_LIMIT,
     reports: bool = False,
+    model: str | None = None,
     device: str = "cpu",
     seed: int = 0,
     **settings: Any,
@@ -42,7 +45,8 @@ def explain_all(
     A rerun skips what is done. A file that is bad, or takes over `time_limit` seconds, is a
     failed row. `workers` is the number of processes, by default one per core; or pass a Dask
     address, cluster or client as `scheduler`. `labels` is a table with the columns `file` and
-    `group`, `subject` or both. `reports` adds a page for each network. `device`, `seed` and
+    `group`, `subject` or both. `reports` adds a page for each network. `model`,
+    as `package.module:function`, builds the module that each file is loaded into. `device`, `seed` and
     further settings go to `explain`.
     """
     _check(workers, scheduler, time_limit)
@@ -54,6 +58,8 @@ def explain_all(
     run = _Run(Path(folder), Path(out), pattern)
     table = None if labels is None else read_labels(labels, list(run.rows))
     settings["device"] = None if device == "cpu" else str(device)
+    if build := model or settings.get("build"):
+        settings |= {"build": build, "source": _source_of(build, is_needed=scheduler is None)}
     given = {name: value for name, value in settings.items() if value is not None}
     _claim(run.out)
     jobs = run.jobs(given | {"seed": seed, "reports": reports}, time_limit)
@@ -79,6 +85,17 @@ def _check(workers: int | None, scheduler: Any, time_limit: float) -> None:
         raise InputError(
             f"The time limit is {time_limit}: pass seconds above 0, up to {LONGEST_LIMIT:,.0f}."
         )
+
+
+def _source_of(build: str, is_needed: bool) -> str | None:
+    """A digest of the module that builds the model, so that a rerun notices when that changes."""
+    module = build.partition(":")[0]
+    file = Path(*module.split(".")).with_suffix(".py") if module else Path()
+    with suppress(ImportError, ValueError):
+        file = Path(getattr(find_spec(module), "origin", None) or file)
+    if not file.is_file() and is_needed:
+        raise InputError(f"Cannot import {build}: install it, or run from its folder.")
+    return sha256(file.read_bytes()).hexdigest() if file.is_file() else None
 
 
 def _gpu_bytes(device: str) -> int | None:

@@ -13,6 +13,7 @@ from xai_rebel.files.saving import save
 
 def explain_file(file: Path, folder: Path, reports: bool, **settings: Any) -> dict[str, Any]:
     """Writes the network's result into the folder, and returns its row of the summary."""
+    settings.pop("source", None)  # which only tells a rerun that the model has changed
     with own_stream(settings.get("device", "cpu")):
         result = explain(file, **settings)
     write_atomically(folder / "result.json", json.dumps(result.to_dict(), allow_nan=False) + "\n")

@@ -15,6 +15,7 @@ from xai_rebel.core.errors import InputError
 
 class Players(StrEnum):
     inputs = "inputs"
+    tokens = "tokens"
     time = "time"
     coordinates = "coordinates"
     units = "units"
@@ -31,7 +32,9 @@ def attribute(
     players: Annotated[
         Players | None, typer.Option(help="The inputs if there are any, else the coordinates.")
     ] = None,
-    target: Annotated[str, typer.Option(help="state, output, or one output or unit.")] = "state",
+    target: Annotated[
+        str | None, typer.Option(help="state, output, or one output or unit.")
+    ] = None,
     horizon: Annotated[int, typer.Option(min=1, help="How many steps ahead the target is.")] = 1,
     blocks: Annotated[int, typer.Option(min=1, help="Blocks, when the players are time.")] = 8,
     samples: Annotated[int, typer.Option(min=1, help="Windows to attribute.")] = 200,
@@ -58,7 +61,10 @@ def attribute(
         from xai_rebel.attribution.attribute import checked_methods
         from xai_rebel.files.saving import load
 
-        chosen, trials = checked_methods(options.listed(methods)), read_inputs(inputs)
+        chosen, trials = (
+            checked_methods(options.listed(methods)),
+            read_inputs(inputs, is_saved or "build" in variant),
+        )
         if is_saved:
             explanation = load(file)
         else:

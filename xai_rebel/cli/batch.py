@@ -59,7 +59,7 @@ def batch(
             scheduler=scheduler,
             time_limit=TIME_LIMIT if time_limit is None else time_limit,
             reports=reports,
-            inputs=read_inputs(inputs),
+            inputs=read_inputs(inputs, "build" in variant),
             kind=kind and kind.value,
             modes=modes,
             coordinates="pod" if pod else None,

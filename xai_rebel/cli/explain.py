@@ -29,15 +29,20 @@ def read_starts(path: Path | None) -> Any:
     return read_states(path)
 
 
-def read_inputs(path: Path | None) -> list[Any] | None:
+def read_inputs(path: Path | None, may_be_tokens: bool = False) -> list[Any] | None:
     """The trials, as DataFrames if the file names its columns."""
     if path is None:
         return None
+    import numpy as np
     import pandas as pd
 
     from xai_rebel.core.names import numbered
     from xai_rebel.files.series import read_series
 
+    if may_be_tokens and path.suffix.lower() == ".npy":
+        values = np.load(path, allow_pickle=False)
+        if values.dtype.kind in "iu" and values.ndim == 2:  # which may be wider than long
+            return [values]
     data = read_series(path, default_dt=1.0)
     if data.names == numbered("x", len(data.names)):
         return list(data.states)
@@ -48,7 +53,7 @@ def read_inputs(path: Path | None) -> list[Any] | None:
 def explain(
     file: NetworkFile,
     inputs: Inputs = None,
-    target: Annotated[Target, typer.Option(help="What the equations reproduce.")] = Target.state,
+    target: Annotated[Target | None, typer.Option(help="What the equations reproduce.")] = None,
     starts: Annotated[
         Path | None, typer.Option(help="A .npy file of states to run from: (start, unit).")
     ] = None,
@@ -70,8 +75,8 @@ def explain(
 
         explanation = rebel.explain(
             file,
-            read_inputs(inputs),
-            target=target.value,
+            read_inputs(inputs, "build" in variant),
+            target=target and target.value,
             starts=read_starts(starts),
             kind=kind.value,
             modes=modes,

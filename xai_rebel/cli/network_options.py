@@ -12,6 +12,7 @@ NetworkFile = Annotated[
 
 with_variant_options = with_options(
     {
+        "build": (str, "package.module:function, which builds the model to load the file into."),
         "layer": (str, "The recurrent layer, if the file holds several."),
         "nonlinearity": (str, "The nonlinearity of an nn.RNN or of PsychRNN: tanh or relu."),
         "rectified": (int, "How many of an almost-linear network's last units are rectified."),
@@ -27,5 +28,6 @@ with_variant_options = with_options(
         "ignore": (str, "Arrays, layers or pickled classes to leave out, separated by commas."),
         "rename": (str, "What arrays of other names are, such as U=C,first=h0."),
         "dt": (float, "The time that one step of the network covers."),
-    }
+    },
+    flags={"build": "--model"},
 )

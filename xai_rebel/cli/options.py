@@ -43,8 +43,14 @@ def listed(text: str | None) -> list[str]:
     return [part.strip() for part in text.split(",")] if text else []
 
 
-def with_options(table: dict[str, tuple[Any, str]]) -> Callable[[Command], Command]:
-    """Adds options, by name, type and help, to a command, which gets those given as keywords."""
+def with_options(
+    table: dict[str, tuple[Any, str]], flags: dict[str, str] | None = None
+) -> Callable[[Command], Command]:
+    """Adds options, by name, type and help, to a command, which gets those given as keywords.
+
+    `flags` are the spellings of those that are not called by their name.
+    """
+    spellings = {name: [flag] for name, flag in (flags or {}).items()}
 
     def decorate(command: Command) -> Command:
         added = [
@@ -52,7 +58,9 @@ def with_options(table: dict[str, tuple[Any, str]]) -> Callable[[Command], Comma
                 name,
                 inspect.Parameter.KEYWORD_ONLY,
                 default=None,
-                annotation=Annotated[kind | None, typer.Option(help=text)],
+                annotation=Annotated[
+                    kind | None, typer.Option(*spellings.get(name, ()), help=text)
+                ],
             )
             for name, (kind, text) in table.items()
         ]

@@ -37,7 +37,10 @@ def choose(
         errors += own[places].tolist()
         scores += front.scores_at(own, experiment.settings.rebel.alpha)[places].tolist()
     systems = [system for system, _ in models]
-    sizes, winner = np.array([system.size for system in systems]), _winner(experiment, systems, scores)
+    sizes, winner = (
+        np.array([system.size for system in systems]),
+        _winner(experiment, systems, scores),
+    )
     kept = trade_offs(sizes, np.array(errors), winner, settings.front_step)
     evenly = np.linspace(0, len(kept) - 1, settings.front_size - 1).round().astype(int)
     kept = [k for place, k in enumerate(kept) if place in evenly or k == winner]

@@ -141,7 +141,8 @@ RECORDS = {
     "held_out_drift": Record("drift.holdout.HeldOut", "share one_step persistence free_run"),
     "chains": Record("drift.nuts.Chains", "draws diverging r_hat ess warmup"),
     "sparse_drift": Record(
-        "drift.sparse.SparseDrift", "system standard_errors log_likelihood noise held_out solver_gap"
+        "drift.sparse.SparseDrift",
+        "system standard_errors log_likelihood noise held_out solver_gap",
     ),
     "drift_stability": Record(
         "explanation.drift_stability.DriftStability",

@@ -21,6 +21,7 @@ from xai_rebel.networks.loading import label, load_network
 from xai_rebel.networks.network import Network, led_to
 from xai_rebel.networks.observations import Observation
 from xai_rebel.networks.origin import read_batch, without_origin
+from xai_rebel.networks.own_classes import load_into
 from xai_rebel.networks.stock import StockRNN
 from xai_rebel.networks.tracing import solvers
 from xai_rebel.networks.tracing.traced import ClosedLoop
@@ -42,8 +43,11 @@ def adapt(
     tuple of its arguments, one `(time, input)` trial, a list of them, or a DataLoader. T inputs
     give T + 1 states. In closed loop the inputs only warm the network up, and the runs are free.
     For a vector field `forward(t, y)`, `inputs` are starts, or a tuple of starts and times.
+    `build="package.module:function"` makes the module that a file of weights is loaded into.
     """
     options = {name: value for name, value in options.items() if value is not None}
+    if builder := options.pop("build", None):
+        model = load_into(builder, model, options.pop("ignore", None))
     if isinstance(model, nn.Module) and not isinstance(model, System) and solvers.is_field(model):
         return _adapt_field(model, inputs, **options)
     items = None if inputs is None else listed(inputs)

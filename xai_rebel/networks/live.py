@@ -5,13 +5,14 @@ from contextlib import suppress
 from functools import partial
 from typing import Any
 
+import numpy as np
 import torch
 from torch import nn
 
 from xai_rebel.core.copying import private_copy
 from xai_rebel.core.errors import InputError
 from xai_rebel.networks import layers, parts, replay
-from xai_rebel.networks.batches import Drive
+from xai_rebel.networks.batches import Drive, is_trial
 from xai_rebel.networks.capture import Call, Forward, Pass, forwards
 from xai_rebel.networks.cells import CellStep
 from xai_rebel.networks.functions import StepNetwork
@@ -56,6 +57,7 @@ def _check_layer(model: nn.Module, layer: str, stock: list[str]) -> None:
 
 def _traced(model: nn.Module, items: list[Any] | None) -> Adapted:
     if items:
+        items = _as_tokens(model, items)
         network = trace(model, items)
         vars(network)["origin"] = Origin(model)
         return network, network.signature.read(items, network.start)
@@ -67,6 +69,17 @@ def _traced(model: nn.Module, items: list[Any] | None) -> Adapted:
             failures.append(failure)
     telling = [failure for failure in failures if failure.rank > 1]
     raise (*telling, Untraceable("it must be seen at work, and no inputs were given"))[0]
+
+
+def _as_tokens(model: nn.Module, items: list[Any]) -> list[Any]:
+    """Arrays and tables of whole numbers are tokens to a model with an embedding."""
+    if not any(isinstance(m, nn.Embedding) for m in model.modules()) or not all(
+        map(is_trial, items)
+    ):
+        return items
+    tables = [torch.tensor(np.asarray(item)) for item in items]
+    is_whole = all((table == table.long()).all() for table in tables)
+    return [table.long().squeeze(-1) for table in tables] if is_whole else items
 
 
 def _made_up_trials(model: nn.Module) -> Iterator[torch.Tensor]:

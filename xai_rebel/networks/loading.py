@@ -6,7 +6,7 @@ from collections.abc import Mapping, Sequence
 from importlib import resources
 from os import PathLike
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 
@@ -38,9 +38,14 @@ def load_network(source: str | PathLike[str] | Mapping[str, Any], **options: Any
     `rename` says what one is, and `layer` chooses among several networks. Any network also takes
     `readout`, `dt`, `start`, `input_names` and `output_names`. Options for what the weights leave
     open are asked for when needed: `nonlinearity`, `rectified`, `clipped`, `centred`, `clip_range`,
-    `alpha`, `observation`, `encoder`, `skip`, `closed_loop`.
+    `alpha`, `observation`, `encoder`, `skip`, `closed_loop`. For any other architecture,
+    `build="package.module:function"` makes the module that the weights are loaded into.
     """
     options = {name: value for name, value in options.items() if value is not None}
+    if "build" in options:
+        from xai_rebel.networks.adapt import as_network  # which reads all other files from here
+
+        return cast(Network, as_network(source, **options))
     ignored, renamed = listed(options.pop("ignore", None)), _pairs(options.pop("rename", {}))
     contents: Any = source
     saved: dict[str, Any] = {}

@@ -40,6 +40,7 @@ class _Runs:
             raise InputError(f"There is no trial {trial}: pass 0 to {len(data) - 1}.")
         time, truth = data.time_of(trial)[:MOST_SAMPLES], data.states[trial][:MOST_SAMPLES]
         if isinstance(result, Explanation):
+            data = result.reduced_runs
             source, truth = "network", result.basis.encode(truth)
             start = truth[0]
         else:

@@ -73,7 +73,14 @@ def _attribution(explanation: Any) -> Any:
         return str(error)
 
 
+def _output_lines(explanation: Any) -> list[str]:
+    from xai_rebel.explanation.wording import direction_lines, output_lines
+
+    return output_lines(explanation) + direction_lines(explanation)
+
+
 TEMPLATES.filters.update(
+    output_lines=_output_lines,
     attribution=_attribution,
     picture=_picture,
     drawing=_drawing,

@@ -40,9 +40,9 @@ class Signature:
         """Unless `is_strict`, a start or lengths that are left out are the network's own."""
         sequences = self.layout.paths(SEQUENCE)
         if sequences and self.drivers in ((), (sequences[0],)) and self._are_trials(items):
-            trials = (
-                input_trials(items) if self.table is None else tuple(map(self._embedded, items))
-            )
+            trials = input_trials(items)
+            if self.table is not None:
+                trials = tuple(self._embedded(trial[:, 0]) for trial in trials)
             starts = start.expand(len(trials), -1)
             if self.starter is not None and self.given == (sequences[0],):
                 starts = self.starter(starts, torch.stack([trial[0] for trial in trials]))
@@ -60,7 +60,7 @@ class Signature:
 
     def _are_trials(self, items: list[Any]) -> bool:
         if self.table is not None:
-            return all(getattr(item, "ndim", 0) == 1 for item in items)
+            return all(getattr(item, "shape", (0, 0))[1:] in ((), (1,)) for item in items)
         return all(is_trial(item) and not (self.takes_tables and item.ndim == 2) for item in items)
 
     def _read(self, batch: Batch, start: Tensor, is_strict: bool) -> Drive:
@@ -121,9 +121,9 @@ class Signature:
         counts += [leaves[path] for path in self.layout.paths(STEPS) if path in leaves]
         return counts[0] if counts else self.steps
 
-    def _embedded(self, tokens: Any) -> Tensor:
+    def _embedded(self, tokens: Tensor) -> Tensor:
         assert self.table is not None
-        ids = torch.as_tensor(tokens).cpu()
+        ids = tokens.cpu()
         if (ids != ids.long()).any() or ids.min() < 0 or ids.max() >= len(self.table):
             raise InputError(f"The model takes tokens: pass whole numbers below {len(self.table)}.")
         return self.table[ids.long()]
