@@ -268,6 +268,34 @@ def cell_that_hears_its_own_output(m, x):
     return torch.stack(out, 1)
 
 
+@style(5, **RATE)
+def resets_by_a_mask(m, x):
+    def step(v, u):
+        v = 0.9 * v + m.drive(u)
+        v[v > 1] = 0
+        return v
+
+    return m.head(scan(step, torch.zeros(len(x), 5), x))
+
+
+@style(2)
+def values_of_the_chosen_action(m, x):
+    def step(values, u):
+        values, chosen = values.clone(), (torch.arange(len(u)), (u[:, 0] > 0).long())
+        values[chosen] += 0.3 * (u[:, 1] - values[chosen])
+        return values
+
+    return scan(step, torch.full((len(x), 2), 0.5), x)
+
+
+@style(5, **RATE)
+def burn_in_and_sparse_weights(m, x):
+    W, h = m.mix.weight.to_sparse(), torch.zeros(len(x), 5)
+    for _ in range(26):
+        h = torch.tanh(m.mix(h))
+    return scan(lambda h, u: torch.tanh(torch.sparse.mm(W, h.T).T + m.drive(u)), h, x)
+
+
 class Field(nn.Module):
     def __init__(self):
         super().__init__()

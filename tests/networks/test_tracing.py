@@ -69,11 +69,10 @@ def test_the_step_is_pure_and_its_jacobian_is_that_of_finite_differences(name):
 
 
 def test_chaos_is_no_mismatch():
-    model = Model(rates, mix=nn.Linear(5, 5), drive=nn.Linear(2, 5))
-    model.mix = nn.Sequential(nn.Linear(5, 200), nn.Tanh(), nn.Linear(200, 5))
-    for layer in model.mix[::2]:
-        layer.weight.data *= 12
-    x = 0.01 * torch.randn(4, 300, 2)
+    def logistic_map(m, x):
+        return styles["scan"](lambda z, u: 3.9 * z * (1 - z) + u, torch.full((len(x), 2), 0.3), x)
+
+    model, x = Model(logistic_map), 0.001 * torch.randn(4, 300, 2)
     ours = outputs(rebel.as_network(model, inputs=x), x)
     close(ours[:, :3], model(x)[:, :3], 1e-3)
     assert (ours - model(x)).abs().max() > 0.1

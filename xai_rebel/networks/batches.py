@@ -60,7 +60,7 @@ def is_trial(value: Any) -> bool:
 
 def listed(inputs: Any) -> list[Any]:
     """The trials or batches in a tensor, a tuple of arguments, a list or a DataLoader."""
-    is_call = isinstance(inputs, tuple) and len(inputs) > 0 and not is_trial(inputs[0])
+    is_call = isinstance(inputs, tuple) and not _are_alike_trials(inputs)
     is_one = is_call or hasattr(inputs, "ndim") or isinstance(inputs, Mapping | PackedSequence)
     items = [inputs] if is_one else list(inputs) if isinstance(inputs, Iterable) else []
     if not items or isinstance(inputs, str):
@@ -69,6 +69,10 @@ def listed(inputs: Any) -> list[Any]:
             "or a DataLoader."
         )
     return [np.array(items, float)] if _is_numbers(items) else items
+
+
+def _are_alike_trials(values: tuple[Any, ...]) -> bool:
+    return all(is_trial(x) and x.shape[1:] == values[0].shape[1:] for x in values)
 
 
 def in_order(items: list[Any], names: tuple[str, ...]) -> list[Any]:

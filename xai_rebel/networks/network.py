@@ -82,5 +82,5 @@ class Network(System):
 
 
 def led_to(inputs: Tensor) -> Tensor:
-    """For each state of a run, the `(..., time, input)` that led to it; for the start, the first."""
+    """The `(..., time, input)` that led to each state of a run; for the start, the first."""
     return torch.cat([inputs[..., :1, :], inputs[..., :-1, :]], -2)

@@ -94,5 +94,5 @@ def _of_the_model(arrays: dict[str, Any], keys: list[str], name: str) -> dict[st
             f"all but one, as in {option('ignore', whole[-1][:-1])}."
         )
     own = {k.removeprefix(whole[0]): v for k, v in arrays.items() if k.startswith(whole[0])}
-    # Other tensors there are handed on too, so that loading refuses what the model has no place for.
+    # Other tensors there are handed on, so that loading refuses what the model has no place for.
     return {k: torch.as_tensor(v) for k, v in own.items() if k in keys or isinstance(v, Tensor)}

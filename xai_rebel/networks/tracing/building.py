@@ -32,7 +32,7 @@ class Built:
 
 
 class Builder:
-    """`leaves` holds the node of each argument of the model, at the present step if it has steps."""
+    """`leaves` holds the node of each of the model's arguments, at the present step."""
 
     def __init__(self, roles: Roles, cut: Cut, leaves: dict[str, Node]) -> None:
         self.roles, self.cut, self.leaves = roles, cut, leaves

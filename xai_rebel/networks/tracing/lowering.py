@@ -135,12 +135,40 @@ def _extreme(sign: int, x: Tensor, dim: Any = None, keepdim: bool = False) -> An
     return values if keepdim else values.squeeze(dim), first
 
 
-def _one_hot(base: Tensor, dim: int, index: Tensor, value: float) -> Any:
-    if index.shape[dim] != 1:
+def _is_chosen(index: Tensor, size: int) -> Tensor:
+    """One-hot along a new last axis, by a lookup, which marks an input as a token."""
+    return nn.functional.embedding(index, torch.eye(size, device=index.device)) != 0
+
+
+def _gather(x: Tensor, dim: int, index: Tensor, **_: Any) -> Tensor:
+    options = x.movedim(dim, -1).unsqueeze(dim % x.ndim)
+    return (options * _is_chosen(index, x.shape[dim])).sum(-1)
+
+
+def _scatter(x: Tensor, dim: int, index: Tensor, source: Any) -> Tensor:
+    for k, places in enumerate(index.unbind(dim)):
+        value = source.narrow(dim, k, 1) if isinstance(source, Tensor) else source
+        x = torch.where(_is_chosen(places, x.shape[dim]).movedim(-1, dim), value, x).to(x.dtype)
+    return x
+
+
+def _in_each_row(x: Tensor, indices: list[Any]) -> bool:
+    """As in `x[range(len(x)), choice]`."""
+    is_pair = x.ndim == len(indices) == 2 and all(getattr(i, "ndim", 0) == 1 for i in indices)
+    return is_pair and indices[0].tolist() == list(range(len(x)))
+
+
+def _index(x: Tensor, indices: list[Any]) -> Any:
+    return _gather(x, 1, indices[1][:, None])[:, 0] if _in_each_row(x, indices) else NotImplemented
+
+
+def _index_put(x: Tensor, indices: list[Any], values: Tensor, adds: bool = False) -> Any:
+    mask = indices[0]
+    if not adds and len(indices) == 1 and mask.dtype == torch.bool and values.numel() == 1:
+        return torch.where(mask[(..., *[None] * (x.ndim - mask.ndim))], values, x)
+    if adds or not _in_each_row(x, indices):
         return NotImplemented
-    table = torch.eye(base.shape[dim], device=base.device)
-    is_hot = nn.functional.embedding(index.squeeze(dim), table).movedim(-1, dim)
-    return torch.where(is_hot != 0, value, base).to(base.dtype)
+    return _scatter(x, 1, indices[1][:, None], values.expand(len(x))[:, None])
 
 
 def _bilinear(a: Tensor, weight: Tensor, b: Tensor, *axes: Any) -> Tensor:
@@ -150,6 +178,7 @@ def _bilinear(a: Tensor, weight: Tensor, b: Tensor, *axes: Any) -> Tensor:
 
 REAL: dict[str, Callable[..., Any]] = {
     "addmm": partial(_plus_product, torch.mm),
+    "_sparse_addmm": partial(_plus_product, torch.mm),
     "addmv": partial(_plus_product, torch.mv),
     "baddbmm": partial(_plus_product, torch.bmm),
     "mv": lambda a, b: (a @ b[:, None])[:, 0],
@@ -179,7 +208,13 @@ REAL: dict[str, Callable[..., Any]] = {
     "cumprod": partial(_scan, torch.mul, 1.0),
     "logcumsumexp": partial(_scan, torch.logaddexp, -1e3),
 }
-BY_INDEX = {"scatter": _one_hot}
+# For indices that depend on the data.
+BY_INDEX: dict[str, Callable[..., Any]] = {
+    "gather": _gather,
+    "scatter": _scatter,
+    "index": _index,
+    "index_put": _index_put,
+}
 
 
 def _parts(z: Any) -> tuple[Any, Any]:

@@ -36,7 +36,7 @@ class Mode(TorchDispatchMode):
 
 
 class WithoutNoise(Mode):
-    """`is_noisy` tells afterwards whether anything was drawn that had a spread."""
+    """`is_noisy` tells afterwards whether anything was drawn."""
 
     is_noisy = False
 

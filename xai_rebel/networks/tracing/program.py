@@ -17,6 +17,9 @@ STATE, INPUT, FIRST_CONSTANT = range(3)
 # Slots, whose values are put side by side, and what is taken of those: all, a range, or columns.
 Operand = tuple[tuple[int, ...], tuple[int, int] | Tensor | None]
 Reader = Callable[[list[Tensor]], Tensor]
+# The commonest operations are quicker to call as methods of a tensor, which can also work in place.
+METHODS = {"add", "sub", "mul", "div", "neg", "lerp", "tanh", "sigmoid", "relu", "exp"}
+COMMUTING = "add.Tensor", "mul.Tensor"
 
 
 class Instruction(NamedTuple):
@@ -36,12 +39,8 @@ def _in_rows(function: Callable[..., Tensor], rows: int, *values: Tensor) -> Ten
     return function(*(x.unflatten(-1, (rows, -1)) for x in values)).flatten(-2)
 
 
-def _linear(rows: int, x: Tensor, matrix: Tensor) -> Tensor:
-    return x @ matrix if rows == 1 else _in_rows(lambda y: y @ matrix, rows, x)
-
-
 ROWWISE: dict[str, Callable[..., Tensor]] = {
-    "linear": _linear,
+    "linear": lambda rows, x, matrix: _in_rows(lambda y: y @ matrix, rows, x),
     "lookup": lambda rows, x, table: table[x.long().clamp(0, len(table) - 1)].flatten(-2),
     "sum": lambda rows, x: x.unflatten(-1, (rows, -1)).sum(-1),
     "amax": lambda rows, x: x.unflatten(-1, (rows, -1)).amax(-1),
@@ -81,18 +80,26 @@ class Program(nn.Module):
         self, state: Tensor, input: Tensor, advance: Callable[..., Tensor] | None = None
     ) -> Tensor:
         """`advance(cell, state, input)` may take the place of the cells' own step."""
-        slots, (work, read_result) = [state, input, *self._buffers.values()], self._linked
+        return self._evaluate(self._linked, state, input, advance)
+
+    def in_place(self, state: Tensor, input: Tensor) -> Tensor:
+        """The same without gradients, reusing the memory of results that nothing later needs."""
+        return self._evaluate(self._linked_in_place, state, input, None)
+
+    def _evaluate(self, linked: Any, state: Tensor, input: Tensor, advance: Any) -> Tensor:
+        slots, (work, read_result) = [state, input, *self._buffers.values()], linked
         for function, readers, spent in work:
             values = [read(slots) for read in readers]
-            if isinstance(function, tuple):
-                slots.append(self._step_cell(*function, advance, *values))
+            if type(function) is tuple:
+                slots.append(self._step_cell(function, advance, *values))
             else:
                 slots.append(function(*values))
             for slot in spent:
                 slots[slot] = None
         return read_result(slots)
 
-    def _step_cell(self, rows: int, number: int, advance: Any, *values: Tensor) -> Tensor:
+    def _step_cell(self, which: Any, advance: Any, *values: Tensor) -> Tensor:
+        rows, number = which
         cell: Any = self.cells[number]
         if advance is not None:
             return advance(cell, *values)
@@ -100,47 +107,73 @@ class Program(nn.Module):
 
     @cached_property
     def _linked(self) -> tuple[list[Any], Reader]:
+        return self._link(may_overwrite=False)
+
+    @cached_property
+    def _linked_in_place(self) -> tuple[list[Any], Reader]:
+        return self._link(may_overwrite=True)
+
+    def _link(self, may_overwrite: bool) -> tuple[list[Any], Reader]:
         """Each instruction's function, its readers, and the slots that nothing later needs."""
         uses = [*(own.operands for own in self.instructions), [self.result]]
         last = {slot: k for k, own in enumerate(uses) for slots, _ in own for slot in slots}
-        spent: list[list[int]] = [[] for _ in uses]
-        for slot, k in last.items():
-            spent[k].append(slot)
-        work = [
-            (_function(own), list(map(_reader, own.operands)), spent[k])
-            for k, own in enumerate(self.instructions)
-        ]
+        first_result, work = FIRST_CONSTANT + len(self._buffers), []
+        batched = {STATE, INPUT}
+        for k, (name, arguments, operands) in enumerate(self.instructions):
+            read = [slot for slots, _ in operands for slot in slots]
+            batched.update([first_result + k] if batched.intersection(read) else [])
+            spent = [slot for slot in set(read) if last[slot] == k]
+            is_free = [
+                may_overwrite
+                and taken is None
+                and slots[0] >= first_result
+                and slots[0] in spent
+                and slots[0] in batched
+                and read.count(slots[0]) == 1
+                for slots, taken in operands
+            ]
+            if (
+                is_free == [False, True]
+                and name in COMMUTING
+                and arguments == (OPERAND, OPERAND, ())
+            ):
+                operands, is_free = operands[::-1], [True]
+            function = _function(name, arguments, is_free[0] and arguments[0] == OPERAND)
+            work.append((function, list(map(_reader, operands)), spent))
         return work, _reader(self.result)
 
     def __getstate__(self) -> dict[str, Any]:
-        return {name: value for name, value in vars(self).items() if name != "_linked"}
+        return {name: value for name, value in vars(self).items() if not name.startswith("_linked")}
 
 
-def _function(instruction: Instruction) -> Any:
-    name, arguments, _ = instruction
+def _function(name: str, arguments: tuple[Any, ...], overwrites_first: bool) -> Any:
     if name == "cell":
         return tuple(arguments)
     if name in ROWWISE:
-        return partial(ROWWISE[name], *arguments)
+        return (
+            torch.matmul
+            if (name, *arguments) == ("linear", 1)
+            else partial(ROWWISE[name], *arguments)
+        )
     if name == "where.self":
         return lambda condition, a, b: torch.where(condition != 0, a, b)
     # All values are floats, on which only the logical forms work.
-    name = name.replace("bitwise_", "logical_")
-    packet, _, overload = name.partition(".")
-    operation = getattr(
-        getattr(torch.ops.aten, packet), "default" if "logical" in name else overload
-    )
+    packet, _, overload = name.replace("bitwise_", "logical_").partition(".")
+    overload = "default" if packet.startswith("logical_") else overload
+    operation = getattr(getattr(torch.ops.aten, packet), overload)
     if not is_elementwise(operation):
         raise ValueError(f"{name} is no function of single numbers")
     *plain, options = arguments
     places, keywords = [k for k, x in enumerate(plain) if x == OPERAND], dict(options)
+    if packet in METHODS and places == list(range(len(places))):
+        method, rest = getattr(Tensor, packet + "_" * overwrites_first), plain[len(places) :]
+        return (lambda *values: method(*values, *rest, **keywords)) if rest or keywords else method
 
     def apply(*values: Tensor) -> Tensor:
         given = plain.copy()
         for place, value in zip(places, values, strict=True):
             given[place] = value
-        result = operation._op(*given, **keywords)
-        return result if result.dtype is torch.float64 else result.double()
+        return operation(*given, **keywords).double()
 
     return apply
 
@@ -156,5 +189,11 @@ def _reader(operand: Operand) -> Reader:
     whole: Reader = itemgetter(slots[0]) if len(slots) == 1 else joined
     if taken is None:
         return whole
-    columns = taken if isinstance(taken, Tensor) else slice(*taken)
-    return lambda values: whole(values)[..., columns]
+    if not isinstance(taken, Tensor):
+        return lambda values: whole(values).narrow(-1, taken[0], taken[1] - taken[0])
+
+    def gathered(values: list[Tensor]) -> Tensor:
+        source = whole(values)
+        return source.gather(-1, taken.to(source.device).expand(*source.shape[:-1], -1))
+
+    return gathered

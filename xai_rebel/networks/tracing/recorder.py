@@ -1,6 +1,7 @@
 """Runs a model while a tape records its arithmetic."""
 
 import sys
+from functools import cache
 from pathlib import Path
 from types import FrameType
 from typing import Any, NamedTuple
@@ -9,7 +10,7 @@ import torch
 from torch import Tensor, nn
 from torch.overrides import TorchFunctionMode
 from torch.utils._python_dispatch import _disable_current_modes
-from torch.utils._pytree import tree_leaves, tree_map_only
+from torch.utils._pytree import tree_leaves, tree_map, tree_map_only
 
 from xai_rebel.networks.batches import Batch
 from xai_rebel.networks.stock import StockRNN
@@ -29,7 +30,13 @@ MOVERS = dict.fromkeys(
         *("diag_embed", "_pack_padded_sequence", "masked_select", "im2col", "unfold_copy"),
     ),
     (0,),
-) | {"complex": (0, 1), "index_put": (0, 2), "index_copy": (0, 3), "slice_scatter": (0, 1)}
+) | {
+    "complex": (0, 1),
+    "index_put": (0, 2),
+    "index_copy": (0, 3),
+    "slice_scatter": (0, 1),
+    "scatter": (0, 3),
+}
 LOOKUPS = "embedding", "index", "index_select"
 # They use a tensor's shape alone, or share its memory without saying so.
 HARMLESS = {
@@ -49,7 +56,7 @@ class Recorder(Mode):
 
     def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         kwargs, name = kwargs or {}, func.overloadpacket.__name__
-        if func.has_kernel_for_dispatch_key(COMPOSITE):  # as the rules below call them
+        if _is_composite(func):  # as are some that the rules below call
             with self:
                 return func._op_dk(COMPOSITE, *args, **kwargs)
         if func.is_view or name in HARMLESS or torch.Tag.inplace_view in func.tags:
@@ -87,8 +94,6 @@ class Recorder(Mode):
             return NotImplemented
         is_complex = any(x.is_complex() for x in tensors) or any(type(x) is complex for x in args)
         rules = lowering.COMPLEX if is_complex else lowering.REAL
-        if func is aten.scatter.value and self.tape.varies(args[2]):
-            rules = lowering.BY_INDEX
         if name in rules:
             with self:
                 return rules[name](*args, **kwargs)
@@ -134,23 +139,30 @@ class Recorder(Mode):
         indices = tree_leaves([x for k, x in enumerate(args) if k not in places])
         indices = [x for x in indices if isinstance(x, Tensor)]
         if any(map(tape.varies, indices)):
-            return self._looked_up(func, args, indices) if name in LOOKUPS else NotImplemented
-        if name == "index_put" and args[3:] == (True,):  # which adds
+            result = self._looked_up(func, args, indices) if name in LOOKUPS else NotImplemented
+            if result is NotImplemented and name in lowering.BY_INDEX and "reduce" not in kwargs:
+                with self:
+                    return lowering.BY_INDEX[name](*args, **kwargs)
+            return result
+        if "reduce" in kwargs or (name == "index_put" and args[3:] == (True,)):  # which adds
             return NotImplemented
         result = func(*args, **kwargs)
-        if any(map(tape.has_ids, tree_leaves([args[k] for k in places]))):
+        sources = tree_leaves([args[k] for k in places])
+        if any(isinstance(x, Tensor) and tape.has_ids(x) for x in sources):
             kept = args[:2] if name == "constant_pad_nd" else args  # Padding has no ids.
             shadows = list(tree_map_only(Tensor, Tensor.cpu, kept))
             for k in places:
-                is_list = isinstance(args[k], list | tuple)
-                shadows[k] = list(map(tape.shadow, args[k])) if is_list else tape.shadow(args[k])
+                shadows[k] = tree_map(self._ids_of, args[k])
             moved = func(*shadows, **kwargs)
             tape.shadow(tree_leaves(result)[0]).copy_(tree_leaves(moved)[0])
         return result
 
+    def _ids_of(self, value: Any) -> Any:
+        return self.tape.shadow(value) if isinstance(value, Tensor) else 0.0
+
     def _looked_up(self, func: Any, args: Any, indices: list[Tensor]) -> Any:
         table, index = args[0], indices[0]
-        is_by_row = args[1] == 0 if isinstance(args[1], int) else next(iter(args[1])) is not None
+        is_by_row = tree_leaves(args[1])[0] is index or args[1] == 0
         if (
             len(indices) > 1
             or not is_by_row
@@ -203,6 +215,13 @@ class Recorder(Mode):
                 self.tape.record(UNKNOWN, varying, part, 1)
 
 
+@cache
+def _is_composite(func: Any) -> bool:
+    """Whether torch's C++ writes it in terms of other operations."""
+    is_known = torch._C._dispatch_has_kernel(func.name())
+    return is_known and torch._C._dispatch_has_kernel_for_dispatch_key(func.name(), COMPOSITE)
+
+
 def _without_mutation(func: Any) -> Any:
     packet = getattr(aten, func.overloadpacket.__name__[:-1], None)
     return getattr(packet, func._overloadname, None)
@@ -221,7 +240,7 @@ class Locator(TorchFunctionMode):
         name = getattr(func, "__name__", "")
         if name != "__get__":
             self.tape.place = self._place(name.strip("_"), sys._getframe(1))
-        if name == "flip":
+        if name == "flip" and self._varies(args[0]):
             self.reversals.append(self.tape.place)
         if name in ("numpy", "__array__") and self._varies(args[0]):
             raise Untraceable(f"{self.tape.place} takes numbers out of torch")

@@ -88,7 +88,7 @@ class Recurrence:
             if _reach(needed[role]) >= roles.present - 2:
                 raise refusals.reads_the_past(roles.tape, self._reversals, roles.steps, call.place)
             if call.name == UNKNOWN:
-                raise Untraceable(f"{call.place} is an operation that cannot be traced")
+                raise refusals.unknown(call.place)
         for role in needed:
             if not roles.repeats(role):
                 place = roles.block(Node(role, 0)).call.place

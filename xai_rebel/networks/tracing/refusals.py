@@ -6,7 +6,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from xai_rebel.core.errors import InputError
-from xai_rebel.networks.tracing.tape import Place, Tape
+from xai_rebel.networks.tracing.tape import UNKNOWN, Place, Tape
 
 # What it is called when a function of this name mixes the steps of a trial.
 MIXING = {
@@ -46,12 +46,23 @@ class NotARecurrence(Untraceable):
     )
 
 
+def unknown(place: Place) -> Untraceable:
+    return Untraceable(f"{place} is an operation that cannot be traced")
+
+
 def looks_ahead(tape: Tape, reversals: Sequence[Place], steps: int) -> Untraceable:
     """For an output that depends on later inputs."""
-    if wide := _mixing(tape, steps // 2):
-        return NotARecurrence(f"{wide[0]} mixes the steps of a trial{_kind(wide)}")
-    if reversals:
+    wide = _mixing(tape, steps // 2)
+    if reversals and not _kind(wide):
         return NotARecurrence(f"{reversals[0]} reverses time, as in a bidirectional layer")
+    if (
+        wide
+        and not _kind(wide)
+        and any(c.name == UNKNOWN and c.place == wide[0] for c in tape.calls)
+    ):
+        return unknown(wide[0])
+    if wide:
+        return NotARecurrence(f"{wide[0]} mixes the steps of a trial{_kind(wide)}")
     windows = [place for place in _mixing(tape, 1) if "conv" in place.function]
     if windows:
         return Untraceable(f"{windows[0]} looks ahead in time")
@@ -59,14 +70,14 @@ def looks_ahead(tape: Tape, reversals: Sequence[Place], steps: int) -> Untraceab
 
 
 def reads_the_past(tape: Tape, reversals: Sequence[Place], steps: int, at: Place) -> Untraceable:
-    """For an output that needs all earlier steps at once. Plain pooling leaves a part to explain."""
+    """For an output that needs all earlier steps at once. Pooling leaves a part to explain."""
     wide = _mixing(tape, steps // 2)
     if reversals:
         return looks_ahead(tape, reversals, steps)
     if len(wide) == 1 and re.search("^(mean|sum|a?max)$|pool", wide[0].function):
         return Untraceable(f"{wide[0]} pools over all steps")
-    if kind := _kind(wide):
-        return NotARecurrence(f"{wide[0]} mixes the steps of a trial{kind}")
+    if _kind(wide) or any(call.name == UNKNOWN and call.place in wide for call in tape.calls):
+        return looks_ahead(tape, reversals, steps)
     return Untraceable(f"{wide[0] if wide else at} reaches ever further back in time")
 
 

@@ -21,8 +21,8 @@ class Signature:
     """`parameters` are the names of `forward`'s arguments, and whether it needs each.
 
     The leaves named in `drivers` make the network's input, side by side, and `table` gives that
-    for each token. `starter` gives a trial's start from the leaves in `given`. `steps` is the length
-    of a trial whose arguments do not show it, and `fixed` holds the arguments that were no data.
+    for each token. `starter` gives a trial's start from the leaves in `given`. `steps` is the
+    length of a trial whose arguments do not show it. `fixed` holds those that were no data.
     """
 
     parameters: dict[str, bool]

@@ -1,4 +1,4 @@
-"""Neural ODEs as maps. An adaptive solver's steps depend on the data, so fixed ones replace them."""
+"""Neural ODEs as maps. Adaptive steps depend on the data, so fixed ones replace them."""
 
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -85,7 +85,7 @@ def _replaceable_solvers() -> Iterator[None]:
 
 @contextmanager
 def fixed_steps(substeps: int) -> Iterator[SimpleNamespace]:
-    """In this thread, torchdiffeq takes so many steps between samples; `is_used` tells if it did."""
+    """In this thread, torchdiffeq takes so many steps per sample; `is_used` tells if it did."""
     token = _wanted.set(wanted := SimpleNamespace(substeps=substeps, is_used=False))
     try:
         with _replaceable_solvers():

@@ -23,7 +23,7 @@ from xai_rebel.networks.tracing.layout import Axes, Layout, first_tensor, leaves
 from xai_rebel.networks.tracing.noise import WithoutNoise
 from xai_rebel.networks.tracing.recorder import Recording, recording
 from xai_rebel.networks.tracing.recurrence import Recurrence
-from xai_rebel.networks.tracing.refusals import Failed, NotARecurrence, Stateless, Untraceable
+from xai_rebel.networks.tracing.refusals import Failed, Stateless, Untraceable
 from xai_rebel.networks.tracing.roles import MARGIN, Node, Roles
 from xai_rebel.networks.tracing.signature import Signature, described
 from xai_rebel.networks.tracing.solvers import fixed_steps
@@ -43,15 +43,17 @@ def trace(model: nn.Module, items: list[Any]) -> Network:
     """The network has a `signature` that reads batches."""
     failures: list[Untraceable] = []
     for example in _examples(model, items):
+        telling = [failure for failure in failures if failure.rank > Stateless.rank]
+        if telling and None in example.layout.axes and example.has_sequences:
+            break
         try:
             return example.network()
         except Untraceable as failure:
             failures.append(failure)
-            if failure.rank > Stateless.rank:  # so this is the layout that the model takes
-                break
     if not failures:
         raise InputError("Found no tensor in the inputs: pass a batch as the model takes it.")
-    raise max(failures, key=lambda failure: failure.rank)
+    # The first layout that the model took is the likeliest, and later ones mislead.
+    raise max(failures, key=lambda failure: min(failure.rank, Untraceable.rank))
 
 
 def _examples(model: nn.Module, items: list[Any]) -> Iterator["Example"]:
@@ -87,24 +89,27 @@ class Example:
     _is_solved: bool = False
     _is_noisy: bool = False
 
+    @property
+    def has_sequences(self) -> bool:
+        return any(getattr(leaf, "ndim", 0) > 2 for leaf in self.leaves.values())
+
     def network(self) -> Network:
         """From the smallest batch that the model takes, and that is long enough."""
         count, length = self._size
-        failures: list[Untraceable] = []
+        can_resize = self.layout.paths(arguments.SEQUENCE, arguments.TIMES, arguments.STEPS)
+        failures: list[Untraceable] = [Failed("gave too few steps")]
         for trials in dict.fromkeys([1, 2, count] if self.layout.axes[0] is not None else [1]):
-            for steps in dict.fromkeys([SHORT, LONG, length]):
+            for steps in dict.fromkeys([SHORT, LONG, length] if can_resize else [length]):
                 runs = any(not isinstance(failure, Failed) for failure in failures)
                 if steps > MARGIN + 2 and not (runs and steps > LONG):
                     try:
                         return self._refined(trials, steps)
-                    except (NotARecurrence, Stateless):
-                        raise
                     except Untraceable as failure:
                         failures.append(failure)
             if not all(isinstance(failure, Failed) for failure in failures):
                 break
         self._output  # noqa: B018  If it fails on the user's own batch, that is the thing to say.
-        raise max(failures, key=lambda failure: failure.rank)
+        raise max(failures[1:] or failures, key=lambda failure: failure.rank)
 
     @cached_property
     def _size(self) -> tuple[int, int]:

@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from functools import partial
 
+import numpy as np
 import torch
 from torch import Tensor, nn
 
@@ -11,6 +12,11 @@ from xai_rebel.networks.network import Network
 from xai_rebel.networks.observations import Observation
 from xai_rebel.networks.stock import StockRNN, affine_part, check_loop
 from xai_rebel.networks.tracing.program import FIRST_CONSTANT, INPUT, STATE, Program
+
+
+def large_empty(like: Tensor, *shape: int) -> Tensor:
+    """NumPy asks for huge pages, which take far less time to fill for the first time."""
+    return torch.from_numpy(np.empty(shape)) if like.is_cpu else like.new_empty(shape)
 
 
 def _evaluate(program: Program, width: int, state: Tensor, input: Tensor | None) -> Tensor:
@@ -50,7 +56,7 @@ class TracedNetwork(Network):
     def run(self, starts: Tensor, steps: int, inputs: Tensor | None = None) -> Tensor:
         """Torch's own layers each make their whole run in turn, by their compiled loop."""
         if not self.is_cascade or steps < 2:
-            return super().run(starts, steps, inputs)
+            return self._run_in_steps(starts, steps, inputs)
 
         def whole_run(cell: Network, start: Tensor, drive: Tensor) -> Tensor:
             drive = nn.functional.pad(drive.expand(len(start), steps - 1, -1), (0, 0, 0, 1))
@@ -61,6 +67,20 @@ class TracedNetwork(Network):
             later = self.program(starts, drive, whole_run)
             states = torch.cat([starts[:, None], later], 1)
             return states.masked_fill_(states.sum(2, keepdim=True).isnan(), torch.nan)
+
+    @torch.no_grad()
+    def _run_in_steps(self, starts: Tensor, steps: int, inputs: Tensor | None) -> Tensor:
+        states, radius = large_empty(starts, len(starts), steps, self.size), self.escape_radius()
+        states[:, 0] = state = starts
+        if inputs is None:
+            inputs = starts.new_zeros(()).expand(len(starts), steps, self.input_size)
+        for later, input in zip(states.unbind(1)[1:], inputs.unbind(1), strict=False):
+            later.copy_(state := self.program.in_place(state, input))
+        # The exact test copies the whole run, so it is made only if one is near its limit.
+        if not states.numel() or torch.stack(states.aminmax()).abs().max() < radius.min():
+            return states
+        escaped = ~(states.abs() < radius).all(-1)
+        return states.masked_fill_(escaped.cummax(1).values[..., None], torch.nan)
 
 
 class ClosedLoop(Network):
