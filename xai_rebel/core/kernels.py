@@ -135,7 +135,7 @@ def seed_gradients(code: np.ndarray, first_shape: int, gradients: np.ndarray) ->
 
 
 @numba.njit(inline="always")
-def field_into(
+def add_field(
     program: Program,
     parameters: np.ndarray,
     inputs: np.ndarray,
@@ -145,7 +145,7 @@ def field_into(
     scratch: Scratch,
     out: np.ndarray,
 ) -> None:
-    """The field, and its action on the sensitivities.
+    """Adds the field, and its action on the sensitivities, to `out`.
 
     `point` and `out` are `(state, width)` flattened. Column 0 is the state; then come, as far
     as the width reaches, its derivatives by the start and by the parameters.
@@ -159,36 +159,55 @@ def field_into(
         directions = min(jacobian.shape[1], width - 1 - count)
     for i in range(size):
         values[i] = point[i * width]
-        for j in range(directions):
-            jacobian[i, j] = 0.0
     _evaluate(
         code, constants, parameters[count:], inputs, time, values, gradients, size, directions
     )
-    for j in range(len(out)):
-        out[j] = 0.0
-    for k in range(count):
-        i, slot, weight = entries[k, 0], entries[k, 1], parameters[k]
-        if by_parameters:
-            out[i * width + 1 + size + k] = values[slot]
-        if weight != 0.0:
-            out[i * width] += weight * values[slot]
-            for j in range(directions):
-                jacobian[i, j] += weight * gradients[slot, j]
-    if width > 1:
-        for i in range(size):
-            row = out[i * width + 1 : (i + 1) * width]
-            for j in range(size, directions):
-                row[count + j] = jacobian[i, j]
-            for j in range(size):
-                factor = jacobian[i, j]
-                if factor != 0.0:
-                    source = point[j * width + 1 : (j + 1) * width]
-                    for c in range(len(row)):
-                        row[c] += factor * source[c]
+    # Unsigned offsets in place of slices, whose bounds cost as much as these short loops.
+    one, span, first_weight = np.uint64(1), np.uint64(width), np.uint64(1 + size)
+    if width == 1:
+        for k in range(count):
+            if parameters[k] != 0.0:
+                out[np.uint64(entries[k, 0])] += parameters[k] * values[np.uint64(entries[k, 1])]
+        return
+    end = 0
+    while end < count:
+        # One equation at a time, whose entries are neighbours.
+        first, i, is_linear = end, entries[end, 0], True
+        while end < count and entries[end, 0] == i:
+            is_linear &= entries[end, 1] < size
+            end += 1
+        row, equation = np.uint64(i) * span, np.uint64(i)
+        for j in range(0 if is_linear else directions):
+            jacobian[equation, j] = 0.0
+        for k in range(np.uint64(first), np.uint64(end)):
+            slot, weight = np.uint64(entries[k, 1]), parameters[k]
+            if by_parameters:
+                out[row + first_weight + k] += values[slot]
+            if is_linear:  # then the state and its sensitivities change alike
+                _add_multiple(out, row, weight, point, slot * span, span)
+            elif weight != 0.0:
+                out[row] += weight * values[slot]
+                for j in range(directions):
+                    jacobian[equation, j] += weight * gradients[slot, j]
+        for j in range(0 if is_linear else directions):
+            slope = jacobian[equation, j]
+            if j < size:
+                _add_multiple(out, row + one, slope, point, np.uint64(j) * span + one, span - one)
+            else:
+                out[row + np.uint64(1 + count + j)] += slope
 
 
 @numba.njit(inline="always")
-def _field_along(
+def _add_multiple(
+    total: np.ndarray, at: Any, factor: float, source: np.ndarray, first: Any, count: Any
+) -> None:
+    if factor != 0.0:
+        for c in range(count):
+            total[at + c] += factor * source[first + c]
+
+
+@numba.njit(inline="always")
+def _add_field_along(
     program: Program,
     parameters: np.ndarray,
     inputs: np.ndarray,
@@ -198,12 +217,11 @@ def _field_along(
     scratch: Scratch,
     out: np.ndarray,
 ) -> None:
-    """As `field_into` for `(state, 2)`: the state and one column, which needs no Jacobian."""
+    """As `add_field` for `(state, 2)`: the state and one column, which needs no Jacobian."""
     code, constants, entries = program
     values, gradients, size, count = scratch.values, scratch.gradients, len(out) // 2, len(entries)
     for i in range(size):
         values[i], gradients[i, 0] = point[2 * i], point[2 * i + 1]
-        out[2 * i] = out[2 * i + 1] = 0.0
     _evaluate(code, constants, parameters[count:], inputs, time, values, gradients, size, 1)
     for k in range(count):
         i, slot, weight = entries[k, 0], entries[k, 1], parameters[k]
@@ -215,7 +233,7 @@ def _field_along(
 
 
 @numba.njit(inline="always")
-def _slope_into(
+def _add_slope(
     program: Program,
     parameters: np.ndarray,
     inputs: np.ndarray,
@@ -227,9 +245,9 @@ def _slope_into(
     out: np.ndarray,
 ) -> None:
     if column:
-        _field_along(program, parameters, inputs, time, point, column, scratch, out)
+        _add_field_along(program, parameters, inputs, time, point, column, scratch, out)
     else:
-        field_into(program, parameters, inputs, time, point, width, scratch, out)
+        add_field(program, parameters, inputs, time, point, width, scratch, out)
 
 
 @numba.njit(inline="always")
@@ -292,9 +310,10 @@ def roll_out(
             break
         time, held = times[sample], inputs[sample]
         if is_map:
-            _slope_into(program, parameters, held, time, state, width, column, scratch, point)
             for c in range(len(state)):
-                state[c] += point[c]
+                point[c] = state[c]
+            _add_slope(program, parameters, held, time, state, width, column, scratch, point)
+            state, point = point, state
             if _has_escaped(state, width, limits.radius):
                 break
             continue
@@ -317,7 +336,9 @@ def roll_out(
                         for c in range(len(point)):
                             point[c] += factor * slope[c]
                 now, slope = time + offset, stages[stage]
-                _slope_into(program, parameters, held, now, point, width, column, scratch, slope)
+                for c in range(len(slope)):
+                    slope[c] = 0.0
+                _add_slope(program, parameters, held, now, point, width, column, scratch, slope)
             known, excess = 1, 1e-10
             for i in range(size):
                 error = 0.0

@@ -10,7 +10,7 @@ from typing import NamedTuple
 import numpy as np
 
 from xai_rebel.core.compiling import kernel
-from xai_rebel.core.kernels import Program, Scratch, field_into
+from xai_rebel.core.kernels import Program, Scratch, add_field
 
 GRID_AXES = 3
 
@@ -107,7 +107,9 @@ def _run_program(
     size, probe = len(point), field.probe
     for i in range(size):
         probe[0, i * (1 + size)] = point[i] + shifts[i]
-    field_into(
+    for c in range(probe.shape[1]):
+        probe[1, c] = 0.0
+    add_field(
         field.program, weights[0], clock[1:], clock[0], probe[0], 1 + size, field.scratch, probe[1]
     )
 

@@ -24,7 +24,6 @@ from xai_rebel.explanation.readability import Readability, default_terms, distin
 from xai_rebel.explanation.target import Target
 from xai_rebel.fitting import search
 from xai_rebel.fitting.front import Front
-from xai_rebel.fitting.moves import Moves
 from xai_rebel.fitting.population import Candidates
 from xai_rebel.fitting.rebel import Family, Space, search_thresholds
 
@@ -76,7 +75,7 @@ def search_fronts(
         len(ranks),
         ranks[-1],
         [ranks.index(rank) for rank in first],
-        lambda numbers: in_threads(_family, begun([ranks[k] for k in numbers])),
+        lambda numbers: list(map(_family, begun([ranks[k] for k in numbers]))),
         lambda fronts: _may_win(fronts, ranks, modes),
     )
     rounds = settings.rounds
@@ -118,9 +117,9 @@ def _ranks(modes: Modes, experiment: Experiment, options: Options) -> tuple[list
 
 
 def _may_win(fronts: Mapping[int, Reduction], ranks: list[int], modes: Modes) -> np.ndarray:
-    """Masks the ranks that would lead if their equations missed far less than the leader's.
+    """Masks the ranks that are near the lead, and the untried ones that could take it.
 
-    What POD loses is known beforehand, and terms are taken to grow in proportion to the modes.
+    Those would lead if their equations missed far less than the leader's. What POD loses is known beforehand, and terms are taken to grow in proportion to the modes.
     """
     number = min(fronts, key=lambda number: fronts[number].scores[0])
     leader, criterion = fronts[number], fronts[number].criterion
@@ -131,7 +130,8 @@ def _may_win(fronts: Mapping[int, Reduction], ranks: list[int], modes: Modes) ->
     error = leader.best.loss + (1 - alpha) / alpha * leader.distances[0] - lost[number]
     cost = criterion.cost(leader.best.support) * np.array(ranks) / ranks[number]
     is_open = criterion.misfit(lost + settings.network.optimism * error) + cost < leader.scores[0]
-    is_open[number] = True
+    for known, front in fronts.items():
+        is_open[known] = front.scores[0] <= leader.scores[0] + settings.network.contending
     return is_open
 
 
@@ -154,7 +154,9 @@ def _begun(objectives: list[Latent], experiment: Experiment, seed: int) -> list[
     settings = experiment.settings.network
     fronts = [Front.empty(own, Readability(own.offer, settings)) for own in objectives]
     linear = [coordinates.linear_model(own)[None] for own in objectives]
-    short = [own.warm_ups()[:2] for own in objectives]
+    # A limit cycle joins the linear model after the first warm-up, and else it takes all but one.
+    early = 1 if len(experiment.late) else len(settings.horizons) - 1
+    short = [own.warm_ups()[:early] for own in objectives]
     linear, _ = search.warm_up(objectives, linear, short, is_final=False)
     late = objectives[0].subspace.modes.encode(experiment.late)
     waves = [
@@ -166,7 +168,7 @@ def _begun(objectives: list[Latent], experiment: Experiment, seed: int) -> list[
         if not _shares_the_fate(fronts[k]) and (start := next(wave, None)) is not None
     }:
         own = [fronts[k] for k in waiting]
-        ladders = [front.objective.warm_ups()[1 if len(late) else 2 :] for front in own]
+        ladders = [front.objective.warm_ups()[early:] for front in own]
         entered = search.enter(own, list(waiting.values()), settings.first_iterations, ladders)
         for k, front in zip(waiting, entered, strict=True):
             fronts[k] = front
@@ -210,9 +212,8 @@ def _shares_the_fate(front: Reduction) -> bool:
 
 
 def _family(front: Reduction) -> Family:
-    objective = front.objective
-    offered = objective.promising(front.best, objective.settings.network.parent_lookahead)
-    return Family(front, Moves.of(objective, front.best, offered))
+    count = front.objective.settings.network.parent_lookahead
+    return Family(front, front.best, lambda: front.objective.promising(front.best, count))
 
 
 def _with_counterexamples(

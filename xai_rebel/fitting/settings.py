@@ -288,6 +288,8 @@ class NetworkSettings:
     small_rank: int = 2
     # Another number of modes is tried if it could win with this share of the best equations' error.
     optimism: float = 0.25
+    # Thresholds are tried at a number of modes whose score is within this of the best.
+    contending: float = 50.0
     # The loss is summed over about this many numbers, in segments of this many samples. Strata of
     # time grow with this power of their index, since transients come first.
     sampled_numbers: int = 9000
@@ -359,7 +361,7 @@ class NetworkSettings:
     # below the second, this many of the worst runs join the fit.
     counterexample_errors: tuple[float, float] = (0.04, 0.15)
     counterexamples: int = 12
-    refitted_models: int = 3
+    refitted_models: int = 2
     counterexample_budget: float = 3e7
     # One wild run, which may be the network's doing, counts for no more than this in the choice.
     worst_run: float = 2.0

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 
@@ -9,7 +10,6 @@ from xai_rebel.core.progress import report_progress
 from xai_rebel.fitting import search
 from xai_rebel.fitting.criterion import ExtendedBIC
 from xai_rebel.fitting.front import Front
-from xai_rebel.fitting.moves import Moves
 from xai_rebel.fitting.population import Candidates
 from xai_rebel.fitting.rebel import Family, Space, search_thresholds
 from xai_rebel.fitting.samples import Samples
@@ -118,14 +118,13 @@ def _thresholded(stage: Stage, rng: np.random.Generator) -> Stage:
     watching = replace(objective, sees_attractor=True)
     root = replace(stage, objective=watching, distances=watching.distances(stage.models))
 
+    def offered(number: int) -> np.ndarray:
+        """Only the sparse parent has terms to gain: the most promising up to degree three."""
+        promising = objective.promising(sparse, settings.series.most_dense_weights)
+        return promising & objective.guesses.simple_terms(3) & (number == 0)
+
     def begin(numbers: Sequence[int]) -> list[Family]:
-        # Only the sparse parent has terms to gain: the best of those up to degree three.
-        cubic = objective.guesses.simple_terms(3)
-        offered = objective.promising(sparse, settings.series.most_dense_weights) & cubic
-        return [
-            Family(root, Moves.of(objective, stage.models[places[k]], offered & (k == 0)))
-            for k in numbers
-        ]
+        return [Family(root, stage.models[places[k]], partial(offered, k)) for k in numbers]
 
     every, equations = np.ones(len(places), bool), len(objective.samples.scale)
     space = Space(len(places), equations, range(len(places)), begin, lambda _: every)
