@@ -20,7 +20,7 @@ from xai_rebel.core.device import check_device
 from xai_rebel.core.distances import sinkhorn
 from xai_rebel.core.launch import launch
 from xai_rebel.core.pod import pod
-from xai_rebel.explanation.latent import Group
+from xai_rebel.explanation.frames import normal_equations
 
 DT = 0.01
 
@@ -129,7 +129,7 @@ def ceiling(folder):
     rebel.explain(files[0])
     seconds = timed(lambda: [rebel.explain(file) for file in files])[1]
     profile.runcall(lambda: [rebel.explain(file) for file in files])
-    movable = {f.__code__ for f in (launch, Group.moments, pod, sinkhorn, triangle_of)}
+    movable = {f.__code__ for f in (launch, normal_equations, pod, sinkhorn, triangle_of)}
     share = sum(entry.totaltime for entry in profile.getstats() if entry.code in movable) / seconds
     header("networks", "seconds", "share that can move", "speed-up if it took no time")
     row(len(files), f"{seconds:.0f}", f"{share:.0%}", f"{1 / (1 - share):.1f}×")

@@ -24,3 +24,24 @@ def test_a_sinkhorn_distance_does_not_depend_on_the_rest_of_its_batch():
     assert together[:2] == pytest.approx([np.inf, *sinkhorn(truth, [cloud])], rel=1e-5)
     assert together[2] == pytest.approx(wasserstein(truth, outlier), rel=0.08)
     assert sinkhorn(0 * truth, [0 * cloud]) == 0
+
+
+def test_sinkhorn_is_close_to_the_exact_distance():
+    rng = np.random.default_rng(0)
+    a, b = 1e3 * rng.normal(size=(90, 3)), 1e3 * (1 + 2 * rng.normal(size=(90, 3)))
+    assert sinkhorn(a, [b])[0] == pytest.approx(wasserstein(a, b), rel=0.08)
+    assert wasserstein(a, a[::-1] + 5) == pytest.approx(75)
+    assert sinkhorn(a, [b * np.nan])[0] == np.inf
+
+
+@pytest.mark.parametrize("shares", [(0.5, 0.55), (0.5, 0.6), (0.5, 0.9), (0.1, 0.04)])
+@pytest.mark.parametrize("width", [0.01, 0.1])
+def test_a_wrong_share_between_two_lobes_counts_in_full(shares, width):
+    rng = np.random.default_rng(0)
+    turn = np.linalg.qr(rng.normal(size=(4, 4)))[0]
+    truth, cloud = (
+        (width * rng.normal(size=(100, 4)) + np.outer(np.arange(100) < 100 * share, [2, 0, 0, 0]))
+        @ turn
+        for share in shares
+    )
+    assert sinkhorn(truth, [cloud])[0] == pytest.approx(wasserstein(truth, cloud, 100), rel=0.1)

@@ -17,6 +17,7 @@ from xai_rebel.drift.observations import observe
 from xai_rebel.drift.prior import HSGP
 from xai_rebel.drift.sde import simulate_sde
 from xai_rebel.drift.sparse import sparse_drift
+from xai_rebel.fitting.settings import DriftSettings, Settings
 
 SQUARE = np.stack(np.meshgrid(*[np.linspace(-2, 2, 20)] * 2), -1).reshape(-1, 2)
 
@@ -193,7 +194,8 @@ def test_the_tutorials_data(data, known):
     assert infer_drift(table[:, 1:3], 0.1, **known).log_likelihood > 835
 
 
-def test_a_long_record_corrects_the_terms_of_its_beginning(samples, neuron, monkeypatch):
-    monkeypatch.setattr("xai_rebel.drift.sparse.SEARCHED_SAMPLES", 240)
-    found = sparse_drift(samples[:500], 0.1, holdout=0)
+def test_a_long_record_corrects_the_terms_of_its_beginning(samples, neuron):
+    settings = Settings(drift=DriftSettings(searched_samples=240))
+    found = sparse_drift(samples[:500], 0.1, holdout=0, settings=settings)
+    assert found.solver_gap < 1e-6
     assert rms(field(found.system, SQUARE) - field(neuron, SQUARE)) < 0.1

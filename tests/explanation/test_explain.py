@@ -10,10 +10,7 @@ import torch
 
 import xai_rebel as rebel
 from xai_rebel.core.distances import unexplained
-from xai_rebel.explanation.latent import Subspace
-from xai_rebel.explanation.modes import leading_modes
-from xai_rebel.explanation.probing import Experiment
-from xai_rebel.explanation.search import Options, Reduction
+from xai_rebel.networks.observations import Observation
 
 ROTATION = torch.linalg.qr(
     torch.randn(12, 12, generator=torch.Generator().manual_seed(0)).double()
@@ -172,25 +169,46 @@ def test_the_same_seed_gives_the_same_explanation(linear):
     assert rebel.explain(hidden(spiral, 3), start=start_at(3, 0, 2)).to_dict() == linear.to_dict()
 
 
-@pytest.mark.parametrize("kind", ["map", "flow"])
-def test_gauss_newton_gradient_matches_finite_differences(kind):
-    network, rng = rebel.load_network("fmri_settling"), np.random.default_rng(0)
-    experiment = Experiment(network, None, rebel.long_run(network), 40, rng)
-    groups = [experiment.long("training"), experiment.restarts("training", 4)]
-    subspace = Subspace(leading_modes(groups, 3)[0], 3)
-    reduction = Reduction(experiment, groups, groups[1], subspace, Options(kind, None, True, 0))
-    reduction.begin()
-    problem, model = reduction.problem, reduction.search.best
-    columns, frame = (
-        problem.library.columns(model.support),
-        model.nuisance + 0.02 * rng.normal(size=model.nuisance.shape),
+def two_timescales(x):
+    """A large mode that the output ignores, and a small oscillation that is all of it."""
+    return x @ x.new_tensor([[0.98, 0, 0], [0, 0.9, 0.3], [0, -0.3, 0.9]])
+
+
+def observed_network():
+    network = rebel.as_network(hidden(two_timescales, 3), start=start_at(50, 0.5, 0))
+    network.set_observation(Observation(ROTATION[:, 1:2].T))
+    return network
+
+
+def test_the_target_decides_what_is_reproduced():
+    by_state, by_output = (
+        rebel.explain(observed_network(), target=target, stability=False)
+        for target in ("state", "output")
     )
-    here = problem.linearise(model.parameters, columns, frame, 0.1)
-    # Along a short piece of the frame's own step, the loss falls at twice the promised rate.
-    there = problem.linearise(model.parameters, columns, frame + 1e-5 * here.response[:, 0], 0.1)
-    assert (here.loss - there.loss) / 1e-5 == pytest.approx(
-        2 * (here.loss - here.residual @ here.residual), rel=0.01
+    assert (by_state.size, by_output.size) == (1, 3)
+    assert by_state.fidelity.output_error > 0.9
+    assert by_output.fidelity.output_error < 0.01
+    assert by_output.fidelity.error < 0.01
+    assert "network's outputs" in by_output.trust
+    rates = torch.linalg.eigvals(by_output.system.jacobian(by_output.system.start[None])[0]).numpy()
+    np.testing.assert_allclose(np.sort_complex(rates), [0.9 - 0.3j, 0.9 + 0.3j], atol=5e-3)
+
+
+@pytest.mark.parametrize("count", [1, 40])
+def test_the_equations_hold_from_the_given_starts(count):
+    """The network's own start never stirs the oscillation."""
+    network = rebel.as_network(hidden(two_timescales, 3), start=start_at(1, 0, 0))
+    starts = (
+        np.random.default_rng(0).normal(size=(count, 3)) * [0.2, 1, 1] @ ROTATION[:, :3].T.numpy()
     )
+    truth = rebel.simulate(network, starts, 20).stacked().flatten(0, 1).numpy()
+
+    def error(**options):
+        explanation = rebel.explain(network, steps=60, stability=False, **options)
+        return unexplained(truth, explanation.predict(starts, 20).flatten(0, 1).numpy())
+
+    assert error(starts=starts) < 0.02
+    assert error() > 0.5
 
 
 @pytest.mark.parametrize(
@@ -200,6 +218,9 @@ def test_gauss_newton_gradient_matches_finite_differences(kind):
         ({"kind": "ode"}, "'map' or 'flow'"),
         ({"steps": 3}, "3 steps"),
         ({"coordinates": "x"}, "'pod'"),
+        ({"target": "input"}, "'state' or 'output'"),
+        ({"starts": np.ones((3, 5))}, r"pass \(start, 6\)"),
+        ({"starts": np.full(6, np.nan)}, "not all finite"),
     ],
 )
 def test_bad_options_get_their_cause(options, cause):

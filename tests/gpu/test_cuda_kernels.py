@@ -5,8 +5,6 @@ import pytest
 import sympy
 import torch
 from torch import nn
-from xai_rebel.identification.regression import Regression, WeakForm
-from xai_rebel.identification.samples import Samples
 
 from xai_rebel import Equations, simulate
 from xai_rebel.attribution.game import Game
@@ -18,8 +16,15 @@ from xai_rebel.core.expansion import Expansion
 from xai_rebel.core.kernels import Limits
 from xai_rebel.core.library import TIME, Library, relu
 from xai_rebel.core.placement import Placement
+from xai_rebel.core.terms import Offer
 from xai_rebel.core.trajectories import as_trajectories
+from xai_rebel.fitting.population import Candidates
+from xai_rebel.fitting.samples import Samples
+from xai_rebel.fitting.settings import Settings
+from xai_rebel.fitting.starts.guesses import Guesses
+from xai_rebel.fitting.starts.regression import Regression, WeakForm
 from xai_rebel.identification.shooting import Shooting
+from xai_rebel.identification.weighting import Weighting
 from xai_rebel.networks.adapt import as_network
 from xai_rebel.networks.plrnn import PLRNN
 
@@ -134,7 +139,7 @@ def test_runs_of_networks(gpu, on_both, name):
 
 def two_trials():
     values = normal(2, 7, 2).cumsum(1).numpy() / 5
-    return Samples.of(as_trajectories(list(values), 0.1), "flow")
+    return Samples.of(as_trajectories(list(values), 0.1), "flow", Settings())
 
 
 def test_regression(gpu, on_both):
@@ -153,18 +158,27 @@ def test_regression(gpu, on_both):
 
 def test_multiple_shooting(gpu, on_both):
     samples, library = two_trials(), Library(["x", "y"], [], [x, y, (y - 9) ** 0.5])
-    problem = Shooting(samples, library, np.ones_like(samples.values), 2, prior=np.full(6, 0.1))
-    point = np.array([-1.0, 2, 0, -2, 0.5, 0]), np.arange(5), samples.values[problem.firsts].ravel()
+    vars(samples)["window"] = 2
+    offer, forms = (
+        Offer(library, np.ones(3), np.empty((0, 2))),
+        [WeakForm(samples, samples.values, 1)],
+    )
+    with np.errstate(all="ignore"):
+        guesses = Guesses.of(offer, forms, samples.settings)
+    problem = Shooting(samples, guesses, Weighting.from_roughness(samples), 1.0)
+    # Two models with programs of their own. The first has an undefined term on offer.
+    parameters = np.array([[-1.0, 2, 0, -2, 0.5, 0], [0, 1, 0, -1, 0, 0]])
+    support = np.array([np.arange(6) < 5, parameters[1] != 0])
+    models = problem.adopt(Candidates(parameters, support, np.empty((2, 0)), np.ones(2)), None)
 
     def summary():
-        local = problem.linearise(*point, 1.0)
-        table = np.c_[local.residual, local.jacobian]
-        return np.vstack([np.full(6, local.loss), table.T @ table, local.response])
+        local = problem.linearise(models, np.zeros(2))
+        return np.hstack([np.tile(local.loss[:, None, None], 6), local.gram, local.response])
 
     with np.errstate(all="ignore"):
         found, expected = on_both(summary)
     np.testing.assert_allclose(found, expected, atol=1e-10)
-    assert np.isnan(found[1]).nonzero()[0].tolist() == [3]  # only the undefined term
+    assert np.isnan(found[0, 1]).nonzero()[0].tolist() == [3]  # only the undefined term
     assert gpu.kernels() == {"roll_out_jobs", "_accumulate", "_project"}
 
 

@@ -70,8 +70,8 @@ def test_only_sums_of_the_sensitivities_leave_the_device(gpu, on_both, monkeypat
         rebel.explain("fmri_settling", modes=3, stability=False)
     with gpu.traffic() as traffic:
         found, expected = on_both(linearise, *calls[-1])
-    assert found.loss == pytest.approx(expected.loss, rel=1e-10)
-    for table in (lambda x: x.jacobian.T @ x.jacobian, lambda x: x.response):
+    np.testing.assert_allclose(found.loss, expected.loss, rtol=1e-10)
+    for table in (lambda x: x.gram, lambda x: x.response):
         np.testing.assert_allclose(table(found), table(expected), rtol=1e-6, atol=1e-8)
     largest = max(launch.arguments[-1].numel() for launch in gpu.launches)
     assert max(traffic.downloads) < largest / 3

@@ -60,7 +60,19 @@ def test_intervals_cover_the_truth_about_as_often_as_they_claim(series):
 def test_terms_tied_by_a_conservation_law_are_named(series):
     x = series(["-x0*x1", "x0*x1"], [0.9, 0.1], 0.05, 150)
     fit = rebel.identify(np.column_stack([x, 2 * x[:, 0]]), 0.05, terms=rebel.terms.polynomials(2))
-    assert all(term.interchangeable and term.firmness < 0.8 for term in fit.terms)
+    assert all(term.interchangeable and term.firmness < 0.51 for term in fit.terms)
+
+
+@pytest.mark.parametrize("factor", [2.0, 0.37, 1e3])
+@pytest.mark.parametrize("copies", [1, 2])
+def test_exactly_interchangeable_terms_share_the_evidence(series, factor, copies):
+    push = np.random.default_rng(0).normal(size=(150, 1))
+    x = series(["u0 - 0.5*x0"], [1], 0.1, 150, inputs=push)
+    fit = rebel.identify(x, 0.1, inputs=push * factor ** np.arange(1 + copies), terms=LINEAR)
+    own, driven = sorted(fit.terms, key=lambda term: term.term != "x0")
+    assert own.firmness > 0.99
+    assert driven.firmness == pytest.approx(1 / (1 + copies), abs=0.01)
+    assert len(driven.interchangeable) == copies
 
 
 def test_the_front_needs_no_new_search(fit):

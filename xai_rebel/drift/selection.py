@@ -37,7 +37,9 @@ class Filtered(Deviance, Objective):
 
     def estimate(self, model: Candidates) -> Estimate:
         columns = np.flatnonzero(model.support)
-        likelihood = Likelihood(self.library.program(columns), self.observed, substeps=self.substeps)
+        likelihood = Likelihood(
+            self.library.program(columns), self.observed, substeps=self.substeps
+        )
         return Estimate(likelihood, model.parameters[columns], self.std[columns], self.noise)
 
     def gradient(self, estimate: Estimate) -> np.ndarray:
@@ -97,7 +99,9 @@ class SupportSearch:
             estimate = model.estimate
             objective = self._objective(estimate.noise, estimate.likelihood.substeps)
             start = self._candidate(model.columns, estimate.weights, -2 * estimate.log_density)
-            [front] = search.improve([Front.empty(objective, self.criterion).including(start[None])], plan)
+            [front] = search.improve(
+                [Front.empty(objective, self.criterion).including(start[None])], plan
+            )
             if (front.best.support == start.support).all():
                 break
             annealed = anneal(objective.estimate(front.best), self.given)

@@ -35,7 +35,10 @@ class Fate:
             return cls()
         settings, rebel, dt = experiment.settings.network, experiment.settings.rebel, experiment.dt
         start, far = modes.encode(experiment.own_start[None]), settings.far_steps
-        is_at_rest, bounded = not len(experiment.lasting), [_from_fresh_starts(experiment, modes, reserve)]
+        is_at_rest, bounded = (
+            not len(experiment.lasting),
+            [_from_fresh_starts(experiment, modes, reserve)],
+        )
         if is_at_rest:
             truth, steps = np.zeros((2, start.shape[1])), far
         else:

@@ -210,18 +210,25 @@ class Latent(Objective):
     def _trace(self, model: Candidates, group: Projected, share: float) -> screening.Trace:
         rank, (count, steps, _) = self.subspace.rank, group.inputs.shape
         course = Course.of(group.coefficients[:, 0], group.inputs, np.arange(steps), self.dt)
-        states, frame = self._run(model[None], course, "none")[0, ..., 0], self.subspace.frames(model.nuisance)
+        states, frame = (
+            self._run(model[None], course, "none")[0, ..., 0],
+            self.subspace.frames(model.nuisance),
+        )
         root = (share / (count * steps * group.variance)) ** 0.5
         decoded = (states @ frame[:rank] + frame[rank]).reshape(count, steps, rank)
         # A run of two samples from every state but the last gives the Jacobian of one step.
         rows = np.flatnonzero(np.arange(len(states)) % steps < steps - 1)
-        stepped = self._roll_out(model[None], states[None, rows], rollout.spans_of(rows, 2), course, "start")
+        stepped = self._roll_out(
+            model[None], states[None, rows], rollout.spans_of(rows, 2), course, "start"
+        )
         points = states[rows], course.times[rows], course.inputs[rows]
         every = np.ones(len(self.library.terms), bool)
         return screening.Trace(
             root * (group.coefficients[..., :rank] - decoded),
             stepped[0, 1::2, :, 1:].reshape(count, steps - 1, rank, rank),
-            term_values(self.library, model.parameters, every, *points).reshape(count, steps - 1, -1),
+            term_values(self.library, model.parameters, every, *points).reshape(
+                count, steps - 1, -1
+            ),
             root,
         )
 
@@ -264,7 +271,7 @@ class Latent(Objective):
         settings, misses = self.settings.network, self._lasting_misses(candidates)
         table = np.zeros((*misses.shape, width))
         table[..., 0] = misses
-        members = np.flatnonzero((misses[:, :-1] ** 2).sum(1) > settings.least_loss)
+        members = np.flatnonzero((misses[:, :-1] ** 2).sum(1) > settings.negligible_size_loss)
         if self.fate.settling is not None and len(members):
             runs = on_host(self._run(candidates[members], self.fate.settling, "all"))
             readouts = self.subspace.frames(candidates.nuisance[members])[:, : self.subspace.rank]

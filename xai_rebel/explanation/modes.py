@@ -72,7 +72,9 @@ class Modes:
         return range(min(smallest, largest), largest + 1)
 
     def largest_rank(self, settings: NetworkSettings) -> int:
-        return int(np.clip((self.basis.energies > settings.least_energy).sum(), 1, MOST_MODES))
+        return int(
+            np.clip((self.basis.energies.numpy() > settings.least_energy).sum(), 1, MOST_MODES)
+        )
 
 
 @dataclass(frozen=True, eq=False)

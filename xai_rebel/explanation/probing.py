@@ -193,7 +193,7 @@ class Experiment:
         inside = (self.late[-1:] + self.late.mean(0)) / 2 if len(self.late) else self.late
         runs = self.run(np.vstack([self.own_start, inside]), self._settings.settling_steps)
         sizes = late_size(runs.states)
-        return runs[np.abs(sizes - sizes[0]) <= self._settings.size_slack * sizes[0]]
+        return runs[np.abs(sizes - sizes[0]) <= self._settings.same_size * sizes[0]]
 
     @property
     def _start_count(self) -> int:

@@ -119,7 +119,8 @@ def _ranks(modes: Modes, experiment: Experiment, options: Options) -> tuple[list
 def _may_win(fronts: Mapping[int, Reduction], ranks: list[int], modes: Modes) -> np.ndarray:
     """Masks the ranks that are near the lead, and the untried ones that could take it.
 
-    Those would lead if their equations missed far less than the leader's. What POD loses is known beforehand, and terms are taken to grow in proportion to the modes.
+    Those would lead if their equations missed far less than the leader's. What POD loses is known
+    beforehand, and terms are taken to grow in proportion to the modes.
     """
     number = min(fronts, key=lambda number: fronts[number].scores[0])
     leader, criterion = fronts[number], fronts[number].criterion
@@ -172,7 +173,9 @@ def _begun(objectives: list[Latent], experiment: Experiment, seed: int) -> list[
         entered = search.enter(own, list(waiting.values()), settings.first_iterations, ladders)
         for k, front in zip(waiting, entered, strict=True):
             fronts[k] = front
-    has_regressions = experiment.is_driven or experiment.is_chaotic or not objectives[0].has_free_frame
+    has_regressions = (
+        experiment.is_driven or experiment.is_chaotic or not objectives[0].has_free_frame
+    )
     if has_regressions:
         starts = in_threads(
             lambda k: coordinates.regressions(
@@ -187,7 +190,11 @@ def _begun(objectives: list[Latent], experiment: Experiment, seed: int) -> list[
         for own, front in zip(objectives, fronts, strict=True)
     ]
     fronts = search.fit(fronts, still, settings.first_iterations)[0]
-    return search.prune(fronts, list(map(_best_once_pruned, fronts)), settings.pruning) if has_regressions else fronts
+    return (
+        search.prune(fronts, list(map(_best_once_pruned, fronts)), settings.pruning)
+        if has_regressions
+        else fronts
+    )
 
 
 def _best_once_pruned(front: Reduction) -> int:
@@ -236,4 +243,6 @@ def _with_counterexamples(
     [wider], _ = search.fit([wider], [front.models[places].distinct()], settings.moves.iterations)
     if not len(wider):
         return front
-    return search.improve([wider], replace(settings.moves, budget=settings.counterexample_budget))[0]
+    return search.improve([wider], replace(settings.moves, budget=settings.counterexample_budget))[
+        0
+    ]

@@ -28,20 +28,33 @@ def choose(
         places, own = sorted({*front.by_size().values(), *leading}), np.full(len(front), np.inf)
         for place in places:
             models.append(reduced(front.objective, front.models[place], experiment.own_start))
-            misses = (
+            long, restarts = (
                 errors_per_run(truth, target.view(predict(*models[-1], runs)))
                 for runs, truth in zip(groups, truths, strict=True)
             )
-            means = [per_run.clip(max=settings.worst_run).mean() for per_run in misses]
-            own[place] = np.dot(experiment.shares, means)
+            own[place] = _validation_error(experiment, long, restarts)
         errors += own[places].tolist()
         scores += front.scores_at(own, experiment.settings.rebel.alpha)[places].tolist()
     systems = [system for system, _ in models]
-    sizes, winner = np.array([system.size for system in systems]), _winner(experiment, systems, scores)
+    sizes, winner = (
+        np.array([system.size for system in systems]),
+        _winner(experiment, systems, scores),
+    )
     kept = trade_offs(sizes, np.array(errors), winner, settings.front_step)
     evenly = np.linspace(0, len(kept) - 1, settings.front_size - 1).round().astype(int)
     kept = [k for place, k in enumerate(kept) if place in evenly or k == winner]
     return [models[k] for k in kept], kept.index(winner)
+
+
+def _validation_error(experiment: Experiment, long: np.ndarray, restarts: np.ndarray) -> float:
+    """From each run's error.
+
+    Without inputs, a nudge can send a long run of the network on quite another course. Such runs
+    favour equations that merely decay, so there the median counts.
+    """
+    long, restarts = (x.clip(max=experiment.settings.network.worst_run) for x in (long, restarts))
+    typical = long.mean() if experiment.is_driven else np.median(long)
+    return float(np.dot(experiment.shares, (typical, restarts.mean())))
 
 
 def _winner(experiment: Experiment, systems: list[Equations], scores: list[float]) -> int:

@@ -71,7 +71,7 @@ RECORDS = {
         "networks.training.Training", "network errors persistence settings weights options"
     ),
     # Equations for a time series
-    "fit": Record("identification.fit.Fit", f"{_FRONT} held_out runners_up data"),
+    "fit": Record("identification.fit.Fit", f"{_FRONT} held_out runners_up data", "solver_gap"),
     "solution": Record(
         "identification.fit.Solution", "system terms training_error held_out_error is_bounded"
     ),
@@ -130,7 +130,8 @@ RECORDS = {
     "held_out_drift": Record("drift.holdout.HeldOut", "share one_step persistence free_run"),
     "chains": Record("drift.nuts.Chains", "draws diverging r_hat ess warmup"),
     "sparse_drift": Record(
-        "drift.sparse.SparseDrift", "system standard_errors log_likelihood noise held_out solver_gap"
+        "drift.sparse.SparseDrift",
+        "system standard_errors log_likelihood noise held_out solver_gap",
     ),
     "drift_stability": Record(
         "explanation.drift_stability.DriftStability",
@@ -143,7 +144,7 @@ RECORDS = {
     "explanation": Record(
         "explanation.result.Explanation",
         f"{_FRONT} network network_fate network_stability input runs",
-        "agreement equations_stability loadings",
+        "agreement equations_stability loadings solver_gap",
     ),
     "reduced_model": Record("explanation.result.Reduced", "system basis fidelity fate"),
     "fidelity": Record(

@@ -31,7 +31,11 @@ class Criterion(ABC):
 
     def cost(self, support: np.ndarray) -> np.ndarray:
         """Of `(..., parameter)` masks."""
-        return np.einsum("...p,p->...", support, self.prices)
+        return np.einsum("...p,p->...", support, self.prices) + self.crowding(support.sum(-1))
+
+    def crowding(self, parameters: np.ndarray) -> np.ndarray:
+        """A further cost that depends only on how many parameters there are."""
+        return np.zeros(np.shape(parameters))
 
     def score(self, candidates: Candidates) -> np.ndarray:
         return self.misfit(candidates.loss) + self.cost(candidates.support)
@@ -82,11 +86,10 @@ class ExtendedBIC(Criterion):
         above = self.samples * np.log(loss + series.solver_error)
         return above + series.samples_below_solver_error * np.log(loss + self.settings.solver.exact)
 
-    def cost(self, support: np.ndarray) -> np.ndarray:
-        # AICc's correction (Hurvich and Tsai 1989), which matters only for very short records.
-        unknowns = support.sum(-1) + len(self.offer.library.names)
-        crowding = 2 * unknowns * (unknowns + 1) / np.maximum(self.observations - unknowns - 1, 1)
-        return super().cost(support) + crowding
+    def crowding(self, parameters: np.ndarray) -> np.ndarray:
+        """AICc's correction (Hurvich and Tsai 1989), which matters only for very short records."""
+        unknowns = parameters + len(self.offer.library.names)
+        return 2 * unknowns * (unknowns + 1) / np.maximum(self.observations - unknowns - 1, 1)
 
     def informed_by(self, objective: Objective, closest: Candidates) -> Self:
         """The closest fit shows best what is noise."""

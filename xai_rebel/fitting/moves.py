@@ -92,7 +92,9 @@ class Moves:
             return np.append(prices[weights[:-1]] + shapes @ shape_prices, 0.0)
 
         saved, paid = price(self.drops, users == 1), price(self.adds, users == 0)
-        return criterion.misfit(self.losses) + criterion.cost(support) - saved[:, None] + paid
+        counts = support.sum() - (self.drops != NO_TERM)[:, None] + (self.adds != NO_TERM)
+        costs = prices @ support - saved[:, None] + paid + criterion.crowding(counts)
+        return criterion.misfit(self.losses) + costs
 
     def supports(self, rows: np.ndarray, columns: np.ndarray) -> np.ndarray:
         """`(neighbour, parameter)` for these cells of `losses`."""

@@ -109,9 +109,7 @@ def _promising_points(
     rebel, tried = settings.rebel, np.array([proposal.point for proposal in history])
     alphas = proposals.alphas_of(tried, rebel)
     losses = proposals.regrets(
-        np.array(
-            [_scores(fronts[proposal.family], proposal, alphas) for proposal in history]
-        )
+        np.array([_scores(fronts[proposal.family], proposal, alphas) for proposal in history])
     )
     is_guided = rebel.optimiser == "bayes"
     leaders = tried[np.argsort(losses, kind="stable")[: rebel.leaders * is_guided]]

@@ -140,7 +140,10 @@ def prune(fronts: Sequence[Front], places: Sequence[int], plan: Plan) -> list[Fr
 
     A stride that fails is halved, and the walk ends where it would be a single move.
     """
-    fronts, models = list(fronts), [front.models[k] for front, k in zip(fronts, places, strict=True)]
+    fronts, models = (
+        list(fronts),
+        [front.models[k] for front, k in zip(fronts, places, strict=True)],
+    )
     strides = [plan.stride] * len(fronts)
     while True:
         walks = zip(fronts, models, strides, strict=True)
@@ -218,7 +221,9 @@ def _has_moved(front: Front, place: int, key: tuple[bytes, bytes]) -> bool:
     """Since its neighbours were last tried, if ever they were."""
     if (before := front.expanded.get(key)) is None:
         return True
-    return before - front.models.loss[place] > front.objective.settings.search.expand_again * abs(before)
+    return before - front.models.loss[place] > front.objective.settings.search.expand_again * abs(
+        before
+    )
 
 
 def _expanded(front: Front, place: int, terms: np.ndarray | None, work: float) -> Front:

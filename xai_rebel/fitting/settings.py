@@ -262,7 +262,7 @@ class NetworkSettings:
     long_samples: int = 2400
     long_share: float = 0.75
     # Without inputs, this many long runs validate, from starts nudged by up to this much.
-    validation_long_runs: int = 6
+    validation_long_runs: int = 9
     validation_nudge: float = 0.02
     # Under chaos, runs last this many Lyapunov times, and at least this many steps.
     lyapunov_times: float = 0.8
@@ -303,8 +303,12 @@ class NetworkSettings:
     encoder_ridge: float = 2e-4
     tolerance: float = 1e-4
     # Lasting motion may differ in size by this share at no cost. Beyond, it has this weight.
-    size_slack: float = 0.25
+    size_slack: float = 0.1
     size_weight: float = 0.5
+    # Below this loss, its gradient is not worth the long runs that it takes.
+    negligible_size_loss: float = 1e-4
+    # A run from inside the motion counts too, if it ends within this share of the first one's size.
+    same_size: float = 0.3
     # Where nothing else in a model could stop a linear mode, it must decay by this much per step.
     # A shortfall has this weight.
     least_decay: float = 2e-5
@@ -343,7 +347,7 @@ class NetworkSettings:
     degree_price: float = 0.05
     exotic_price: float = 0.2
     # Halving a loss is worth 0.7 terms as well, down to this loss.
-    least_loss: float = 1e-4
+    least_loss: float = 2e-3
     # A fit has converged when a step would gain less than this share of its loss.
     gain: float = 0.005
     # Dense starts are pruned. In choosing the one to prune, terms count with this weight.

@@ -134,7 +134,13 @@ def marquardt_step(gram: np.ndarray, damping: np.ndarray) -> tuple[np.ndarray, n
 
 
 def _stepped(
-    objective: Loss, here: Candidates, local: Linearisation, step: np.ndarray, promised: np.ndarray, damping: np.ndarray, length: float
+    objective: Loss,
+    here: Candidates,
+    local: Linearisation,
+    step: np.ndarray,
+    promised: np.ndarray,
+    damping: np.ndarray,
+    length: float,
 ) -> Candidates:
     """After the share `length` of the damped step, with the loss that the step promises."""
     own_move = 1 / (1 + damping[:, None])

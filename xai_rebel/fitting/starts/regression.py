@@ -38,7 +38,9 @@ class WeakForm:
     def design(self, library: Library, parameters: np.ndarray, terms: np.ndarray) -> Array:
         """`(row, term)` for the masked terms; a term that is undefined somewhere is all zero."""
         device = device_for(self._steps.size, self._steps.size * terms.sum())
-        values = term_values(library, parameters, terms, *(sent_to(device, x) for x in self._points))
+        values = term_values(
+            library, parameters, terms, *(sent_to(device, x) for x in self._points)
+        )
         xp, out = namespace(values), zeros(device, len(self.targets), values.shape[1])
         values[:, ~xp.isfinite(values.sum(0))] = 0.0
         values = values.reshape(*self._steps.shape, values.shape[1])

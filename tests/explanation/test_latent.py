@@ -1,0 +1,121 @@
+"""The objective of `explain` against finite differences."""
+
+from dataclasses import replace
+
+import numpy as np
+import pytest
+
+import xai_rebel as rebel
+from xai_rebel.explanation import coordinates, frames, latent
+from xai_rebel.explanation.courses import Sampled
+from xai_rebel.explanation.probing import Experiment
+from xai_rebel.explanation.search import Options, search_fronts
+from xai_rebel.explanation.target import Target
+from xai_rebel.fitting.moves import Moves
+from xai_rebel.fitting.population import Candidates
+from xai_rebel.fitting.settings import NetworkSettings, Plan, Rounds
+from xai_rebel.fitting.solver import Task, refit
+
+QUICK = NetworkSettings(rounds=Rounds(0, 0, 0), moves=Plan(0.0))
+
+
+def experiment_on(name, steps):
+    network, settings = rebel.load_network(name), rebel.Settings(network=QUICK)
+    fate, rng = rebel.long_run(network), np.random.default_rng(0)
+    return Experiment(network, None, fate, steps, rng, settings=settings)
+
+
+@pytest.fixture(scope="module", params=["map", "flow"])
+def objective(request):
+    experiment = experiment_on("fmri_settling", 60)
+    options, target = Options(request.param, None, 3, True, 0), Target(experiment.network)
+    return search_fronts(experiment, experiment.training(), target, options)[0].objective
+
+
+def jittered(model, seed):
+    rng = np.random.default_rng(seed)
+    return replace(model, nuisance=model.nuisance + 0.03 * rng.normal(size=model.nuisance.shape))
+
+
+def test_the_gauss_newton_model_has_the_losss_own_slopes(objective):
+    linear = coordinates.linear_model(objective)
+    models = Candidates.joined([jittered(linear, 0), jittered(linear, 1)])
+    local = objective.linearise(models, np.full(2, 0.01))
+    np.testing.assert_allclose(local.loss, objective.losses(models), rtol=1e-9)
+    # A parameter moves alone, and the frame follows as the response says.
+    for column in range(linear.support.sum()):
+        step = 1e-6 * np.tile(np.arange(local.gram.shape[1] - 1) == column, (2, 1))
+        losses = [
+            objective.losses(
+                replace(
+                    models,
+                    parameters=models.parameters + sign * models.by_parameter(step),
+                    nuisance=models.nuisance - sign * 1e-6 * local.response[..., 1 + column],
+                )
+            )
+            for sign in (1, -1)
+        ]
+        slopes = (losses[0] - losses[1]) / 2e-6
+        np.testing.assert_allclose(slopes, -2 * local.gram[:, 0, 1 + column], rtol=1e-3, atol=1e-5)
+
+
+def test_the_frames_normal_equations_are_those_of_its_jacobian(objective, monkeypatch):
+    model, sampled, found = jittered(coordinates.linear_model(objective), 0), objective.sampled, []
+    monkeypatch.setattr(
+        latent, "normal_equations", lambda *a: found.append(a) or frames.normal_equations(*a)
+    )
+    objective.linearise(model[None], np.zeros(1))
+    shifts = 1e-6 * np.eye(objective.nuisance_count)
+    above, below = (
+        objective._decoded(
+            Candidates.joined([replace(model, nuisance=model.nuisance + shift) for shift in own]),
+            sampled.course,
+        )
+        for own in (shifts, -shifts)
+    )
+    jacobian = ((above - below) / 2e-6 * sampled.roots.reshape(-1, 1)).reshape(len(shifts), -1)
+    np.testing.assert_allclose(
+        frames.normal_equations(*found[0]).frame[0], jacobian @ jacobian.T, rtol=1e-3, atol=1e-5
+    )
+
+
+def test_growth_has_the_slope_of_the_largest_eigenvalue(objective):
+    model = coordinates.linear_model(objective)[None]
+    objective.library.weights(model.parameters)[:] += 0.2 * objective._linear_part.is_variable.T
+    objective.library.weights(model.support)[:] = objective.library.weights(model.parameters) != 0
+    part, step = (
+        objective._linear_part,
+        np.random.default_rng(0).normal(size=(1, model.support.sum())),
+    )
+    moved = replace(model, parameters=model.parameters + 1e-8 * model.by_parameter(step))
+    assert part.misses(model) < 0
+    change = (part.misses(model) - part.misses(moved)).item() / 1e-8
+    assert change == pytest.approx((part.slopes(model)[0] @ step[0]).item(), rel=1e-4)
+
+
+def test_screening_ranks_high_the_weights_that_gain_most(objective):
+    """Judged by the exact linearisation in all weights."""
+    start = coordinates.linear_model(objective)[None]
+    model = refit([Task(objective, 1e-4)], [start], 30)[0][0][0]
+    moves = Moves.of(objective, model, np.array(True))
+    best = moves.adds[np.argsort(moves.losses[-1, :-1])[:5]]
+    assert objective.weight_count > 100
+    assert objective.promising(model, 25).flat[best].sum() >= 4
+
+
+def test_strata_estimate_sums_over_whole_runs(objective):
+    group = objective.groups[1]
+    settings = replace(QUICK, sampled_numbers=1)
+    sampled = Sampled.of([group], [1.0], 3, None, 1.0, settings)
+    assert sampled.targets.size < group.coefficients[..., :3].size / 4
+    whole = (group.coefficients[..., :3] ** 2).sum(2).mean() / group.variance
+    assert ((sampled.targets * sampled.roots) ** 2).sum() == pytest.approx(whole, rel=0.05)
+
+
+def test_no_validation_run_of_an_undriven_network_was_fitted():
+    experiment = experiment_on("fmri_oscillating", 100)
+    fitted = np.vstack([runs.states.reshape(-1, 6) for runs in experiment.training()])
+    for runs in (experiment.long("validation"), experiment.restarts("validation", 48)):
+        gaps = np.linalg.norm(runs.states[:, :1] - fitted, axis=2)
+        assert gaps.min() > 1e-5
+    assert experiment.long("validation").states.shape[:2] == (QUICK.validation_long_runs, 100)
