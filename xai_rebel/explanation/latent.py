@@ -271,7 +271,7 @@ class Latent(Objective):
         settings, misses = self.settings.network, self._lasting_misses(candidates)
         table = np.zeros((*misses.shape, width))
         table[..., 0] = misses
-        members = np.flatnonzero((misses[:, :-1] ** 2).sum(1) > settings.least_loss)
+        members = np.flatnonzero((misses[:, :-1] ** 2).sum(1) > settings.negligible_size_loss)
         if self.fate.settling is not None and len(members):
             runs = on_host(self._run(candidates[members], self.fate.settling, "all"))
             readouts = self.subspace.frames(candidates.nuisance[members])[:, : self.subspace.rank]

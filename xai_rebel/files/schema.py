@@ -82,7 +82,7 @@ RECORDS = {
         "networks.training.Training", "network errors persistence settings weights options"
     ),
     # Equations for a time series
-    "fit": Record("identification.fit.Fit", f"{_FRONT} held_out runners_up data"),
+    "fit": Record("identification.fit.Fit", f"{_FRONT} held_out runners_up data", "solver_gap"),
     "solution": Record(
         "identification.fit.Solution", "system terms training_error held_out_error is_bounded"
     ),
@@ -155,7 +155,7 @@ RECORDS = {
     "explanation": Record(
         "explanation.result.Explanation",
         f"{_FRONT} network network_fate network_stability input runs directions",
-        "agreement equations_stability loadings",
+        "agreement equations_stability loadings solver_gap",
     ),
     "reduced_model": Record("explanation.result.Reduced", "system basis fidelity fate output"),
     "fidelity": Record(

@@ -262,7 +262,7 @@ class NetworkSettings:
     long_samples: int = 2400
     long_share: float = 0.75
     # Without inputs, this many long runs validate, from starts nudged by up to this much.
-    validation_long_runs: int = 6
+    validation_long_runs: int = 9
     validation_nudge: float = 0.02
     # Under chaos, runs last this many Lyapunov times, and at least this many steps.
     lyapunov_times: float = 0.8
@@ -288,6 +288,8 @@ class NetworkSettings:
     small_rank: int = 2
     # Another number of modes is tried if it could win with this share of the best equations' error.
     optimism: float = 0.25
+    # Thresholds are tried at a number of modes whose score is within this of the best.
+    contending: float = 50.0
     # The loss is summed over about this many numbers, in segments of this many samples. Strata of
     # time grow with this power of their index, since transients come first.
     sampled_numbers: int = 9000
@@ -301,8 +303,12 @@ class NetworkSettings:
     encoder_ridge: float = 2e-4
     tolerance: float = 1e-4
     # Lasting motion may differ in size by this share at no cost. Beyond, it has this weight.
-    size_slack: float = 0.25
+    size_slack: float = 0.1
     size_weight: float = 0.5
+    # Below this loss, its gradient is not worth the long runs that it takes.
+    negligible_size_loss: float = 1e-4
+    # A run from inside the motion counts too, if it ends within this share of the first one's size.
+    same_size: float = 0.3
     # Where nothing else in a model could stop a linear mode, it must decay by this much per step.
     # A shortfall has this weight.
     least_decay: float = 2e-5
@@ -341,7 +347,7 @@ class NetworkSettings:
     degree_price: float = 0.05
     exotic_price: float = 0.2
     # Halving a loss is worth 0.7 terms as well, down to this loss.
-    least_loss: float = 1e-4
+    least_loss: float = 2e-3
     # A fit has converged when a step would gain less than this share of its loss.
     gain: float = 0.005
     # Dense starts are pruned. In choosing the one to prune, terms count with this weight.
@@ -359,7 +365,7 @@ class NetworkSettings:
     # below the second, this many of the worst runs join the fit.
     counterexample_errors: tuple[float, float] = (0.04, 0.15)
     counterexamples: int = 12
-    refitted_models: int = 3
+    refitted_models: int = 2
     counterexample_budget: float = 3e7
     # One wild run, which may be the network's doing, counts for no more than this in the choice.
     worst_run: float = 2.0
