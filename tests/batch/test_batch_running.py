@@ -1,6 +1,5 @@
 import csv
 import errno
-import gc
 import json
 import os
 import signal
@@ -208,7 +207,9 @@ def test_the_command_resumes_a_run_from_python_and_shows_failure(scripted, out):
 
 def test_workers_collect_garbage_as_usual_so_that_memory_stays_flat(scripted, out):
     result = explain_all(scripted(a={"collector": None}), out, workers=1)
-    assert result.summary["collector"][0] == [True, *gc.get_threshold()]
+    # Tests of the command change this process's own thresholds.
+    usual = subprocess.check_output([sys.executable, "-c", "import gc; print(*gc.get_threshold())"])
+    assert result.summary["collector"][0] == [True, *map(int, usual.split())]
 
 
 def test_workers_import_neither_matplotlib_nor_scikit_learn_to_start():

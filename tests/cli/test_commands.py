@@ -1,11 +1,14 @@
 import io
 import json
+import re
 import subprocess
 import sys
 from pathlib import Path
 
 import numpy as np
 import pytest
+import torch
+from torch import nn
 
 from xai_rebel.cli.main import app, main
 
@@ -40,10 +43,10 @@ def test_identify_prints_only_json_and_writes_the_same(command, decay, tmp_path)
 
 
 def test_explain_opens_with_whether_to_trust_it(command):
-    output, failure = command("explain", "fmri_settling", "--modes", 1, "--max-terms", 1)
+    output, failure = command("explain", "fmri_settling", "--modes", 1, "--max-terms", 2)
     assert not failure
     assert output.startswith("Do not trust")
-    assert "x0' = " in output
+    assert re.search(r"x0' = .*\d\.\d+\*.*x0", output)  # with its fitted coefficient all the same
     assert "The network settles" in output
 
 
@@ -102,11 +105,20 @@ def test_a_name_that_the_output_cannot_encode_is_escaped(printing_to, decay):
     assert rb"d\u03c1/dt = -0.5*\u03c1" in stream.buffer.getvalue()
 
 
-def test_everything_is_saved_before_anything_is_printed(printing_to, tmp_path):
-    class Full(io.StringIO):
-        def write(self, text):
-            raise OSError("No space left")
+class Full(io.StringIO):
+    def write(self, text):
+        raise OSError("No space left")
 
+
+def test_stability_asks_for_no_readout_and_saves_its_figures_first(printing_to, tmp_path):
+    layers = {"rnn": nn.GRU(2, 3), "norm": nn.LayerNorm(3), "fc": nn.Linear(3, 1)}
+    torch.save(nn.ModuleDict(layers).state_dict(), file := tmp_path / "gru.pt")
+    options = "--starts", 2, "--out", tmp_path / "out"
+    assert "No space left" in printing_to(Full(), "stability", file, *options)
+    assert list(tmp_path.glob("out/*.png"))
+
+
+def test_everything_is_saved_before_anything_is_printed(printing_to, tmp_path):
     saved = Path(__file__).parents[1] / "files" / "format1" / "explanation.rebel"
     options = "--methods", "equations", "--samples", 10, "--out", tmp_path
     assert "No space left" in printing_to(Full(), "attribute", saved, *options)

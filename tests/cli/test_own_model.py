@@ -23,7 +23,8 @@ class Net(nn.Module):
 
     def forward(self, tokens):
         h = torch.zeros(len(tokens), self.head.in_features)
-        return self.head(torch.stack([h := self.keep * h + u for u in self.drive(tokens).unbind(1)], 1))
+        states = [h := self.keep * h + u for u in self.drive(tokens).unbind(1)]
+        return self.head(torch.stack(states, 1))
 
 def sized(checkpoint):
     return Net(checkpoint["units"])

@@ -92,7 +92,7 @@ def test_the_input_encoder_is_what_the_network_responds_to(explained):
 
 
 def test_attributions_go_to_channels_and_tokens(explained):
-    kind, model, new, result = explained
+    kind, _, new, result = explained
     found = rebel.attribute(
         result, new, horizon=2, samples=12, background=3, methods=["integrated_gradients"]
     )
@@ -123,7 +123,9 @@ def test_what_a_reduction_of_the_inputs_loses_is_counted(monkeypatch):
     result = rebel.explain(model, x, steps=40, stability=False)
     error = missed(model, new, printed_outputs(result.to_dict(), new.numpy()))
     assert len(result.system.input_names) == 1
-    assert error > 0.2
+    # One direction in the plane of u₁ and u₀ keeps at most the larger eigenvalue of this Gramian.
+    lost, kept = np.linalg.eigvalsh([[2**2 / (1 - 0.8**2), 2 * 4], [2 * 4, 4**2]])
+    assert error > 0.9 * lost / (lost + kept)
     assert result.fidelity.long_run_error == pytest.approx(error, rel=0.3)
     assert result.trust_level != "trusted"
 

@@ -93,7 +93,8 @@ def test_the_schema_leaves_no_field_out(name):
     record = RECORDS[name]
     own = inspect.signature(record.cls).parameters.values()
     named = {p.name for p in own if p.kind not in (p.VAR_POSITIONAL, p.VAR_KEYWORD)}
-    cached = {k for k, _ in inspect.getmembers(record.cls, lambda x: type(x) is cached_property)}
+    members = inspect.getmembers(record.cls, lambda x: type(x) is cached_property)
+    cached = {name for name, _ in members if not name.startswith("_")}  # Those are made anew.
     missing = (named | cached) - {*record.arguments.values(), *record.attributes.values()}
     assert missing == ({"response"} if name == "readout" else set())  # saved as its `kernel`
 

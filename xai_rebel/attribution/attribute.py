@@ -19,8 +19,8 @@ from xai_rebel.core.device import use_device
 from xai_rebel.core.errors import InputError
 from xai_rebel.core.placement import Placement
 from xai_rebel.core.progress import report_progress
+from xai_rebel.core.system import System
 from xai_rebel.core.trajectories import Trajectories
-from xai_rebel.explanation.directions import token_table
 from xai_rebel.explanation.result import Explanation
 from xai_rebel.explanation.target import read_out
 from xai_rebel.networks.origin import read_batch
@@ -46,12 +46,12 @@ def attribute(
 ) -> Attribution:
     """Shapley values from the equations, beside the network's own and its integrated gradients.
 
-    `players` are by default the inputs or tokens, or the coordinates if there are none; `"time"` divides the
-    horizon into `blocks`. `target` is `"state"`, `"output"` or the name of one output or unit,
-    `horizon` steps ahead; by default it is the explanation's own. Samples and background are windows drawn from the explanation's test
-    runs, or from runs under `inputs`, which mean what they would to `explain`. An absent player
-    takes the background's values whatever the others are, so an input earns nothing for merely
-    being correlated with one that matters.
+    `players` are by default the inputs or tokens, or the coordinates if there are none; `"time"`
+    divides the horizon into `blocks`. `target` is `"state"`, `"output"` or the name of one output
+    or unit, `horizon` steps ahead; by default it is the explanation's own. Samples and background
+    are windows drawn from the explanation's test runs, or from runs under `inputs`, which mean what
+    they would to `explain`. An absent player takes the background's values whatever the others
+    are, so an input earns nothing for merely being correlated with one that matters.
     """
     if not isinstance(explanation, Explanation):
         raise InputError(
@@ -59,7 +59,7 @@ def attribute(
         )
     methods = checked_methods(methods)
     _check_counts(horizon=horizon, blocks=blocks, samples=samples, background=background)
-    outputs = getattr(explanation.network, "output_names", ())
+    outputs = explanation.network.output_names
     target = target or (explanation.fidelity.target if outputs else "state")
     is_output = bool(outputs) and target != "state" and target in ("output", *outputs)
     with use_device(device):
@@ -68,7 +68,7 @@ def attribute(
     explanation = _on_the_host(explanation)
     system, rng = explanation.system, np.random.default_rng(seed)
     kind = players or ("inputs" if system.input_names else "coordinates")
-    kind = "tokens" if kind == "inputs" and token_table(network) is not None else kind
+    kind = "tokens" if kind == "inputs" and network.token_table() is not None else kind
     targets, kept = _target(network, target, is_output)
 
     def read(states: Tensor, input: Tensor | None = None) -> Tensor:
@@ -85,7 +85,7 @@ def attribute(
             f"targets need over {MOST_VALUES:,} numbers: ask for fewer samples, or for one target."
         )
     game = Game.between(network, read, team, windows, others)
-    game = replace(game, reads_input=is_output and getattr(network, "reads_input", False))
+    game = replace(game, reads_input=is_output and network.reads_input)
     printed = _printed(explanation, kept) if is_output else None
     reduced = game.on_equations(system, explanation.basis, explanation.directions, printed)
     recipes: dict[str, Callable[[], Values]] = {
@@ -159,8 +159,8 @@ def _on_the_host(explanation: Explanation) -> Explanation:
     return replace(explanation, front=(model,), chosen=0)
 
 
-def _target(network: Any, target: str, is_output: bool) -> tuple[tuple[str, ...], slice]:
-    outputs = getattr(network, "output_names", ())
+def _target(network: System, target: str, is_output: bool) -> tuple[tuple[str, ...], slice]:
+    outputs = network.output_names
     names = outputs if is_output else network.names
     if target not in ("output" if is_output else "state", *names):
         raise InputError(

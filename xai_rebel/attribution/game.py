@@ -77,9 +77,9 @@ class Game:
     """A coalition's worth is the mean target when everyone else takes background values.
 
     Whatever no player owns stays as it is in the sample. `read` takes the states
-    `(run, horizon + 1, state)` to `(run, target)`, and the last step's input too if it `reads_input`.
-    `encoder` takes the windows' inputs to the system's, if they differ. The runs are made on
-    `device`, None being the CPU, while the game's tables and results are on the host.
+    `(run, horizon + 1, state)` to `(run, target)`, and the last step's input too if it
+    `reads_input`. `encoder` takes the windows' inputs to the system's, if they differ. The runs are
+    made on `device`, None being the CPU, while the game's tables and results are on the host.
     """
 
     system: System

@@ -61,7 +61,7 @@ def graphs(explanation: Explanation, samples: Windows) -> dict[str, Graph]:
         return Graph(names + system.input_names, names, *tables)
 
     found = {"coordinates": graph(system.names, torch.eye(x.shape[1], dtype=x.dtype))}
-    channels = getattr(explanation.network, "output_names", ())
+    channels = explanation.network.output_names
     if 0 < len(channels) <= MOST_GRAPH_CHANNELS:
         rows = [list(row.values()) for row in explanation.loadings["channels"].values()]
         found["channels"] = graph(channels, torch.tensor(rows, dtype=x.dtype))

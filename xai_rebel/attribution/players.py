@@ -9,7 +9,6 @@ from torch import Tensor
 
 from xai_rebel.core.errors import InputError
 from xai_rebel.core.trajectories import Trajectories
-from xai_rebel.explanation.directions import token_table
 from xai_rebel.explanation.result import HELD_STEPS, Explanation
 from xai_rebel.explanation.target import read_out
 
@@ -130,7 +129,7 @@ def choose_players(explanation: Explanation, kind: str, samples: Windows, blocks
             "The explanation has no inputs: choose coordinates, units or channels as players, "
             "or give the inputs to explain."
         )
-    table = token_table(network)
+    table = network.token_table()
     if kind == "tokens" and table is None:
         raise InputError("The network takes no tokens: choose its inputs as players.")
     if kind in ("inputs", "tokens") and table is not None:
@@ -146,7 +145,7 @@ def choose_players(explanation: Explanation, kind: str, samples: Windows, blocks
             f"players is {kind!r}: choose 'inputs', 'tokens', 'time', 'coordinates', 'units' or "
             "'channels'."
         )
-    names = network.names if kind == "units" else getattr(network, "output_names", ())
+    names = network.names if kind == "units" else network.output_names
     if not 0 < len(names) <= MOST_PLAYERS:
         raise InputError(
             f"The network has {len(names)} {kind}, and a game takes 1 to {MOST_PLAYERS} players: "

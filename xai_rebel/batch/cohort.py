@@ -45,8 +45,8 @@ def explain_all(
     A rerun skips what is done. A file that is bad, or takes over `time_limit` seconds, is a
     failed row. `workers` is the number of processes, by default one per core; or pass a Dask
     address, cluster or client as `scheduler`. `labels` is a table with the columns `file` and
-    `group`, `subject` or both. `reports` adds a page for each network. `model`,
-    as `package.module:function`, builds the module that each file is loaded into. `device`, `seed` and
+    `group`, `subject` or both. `reports` adds a page for each network. `model`, as
+    `package.module:function`, builds the module that each file is loaded into. `device`, `seed` and
     further settings go to `explain`.
     """
     _check(workers, scheduler, time_limit)

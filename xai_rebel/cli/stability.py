@@ -39,15 +39,20 @@ def stability(
         from xai_rebel.analysis import sweep as sweeps
         from xai_rebel.networks.loading import load_network
 
-        network, held = load_network(file, **variant), options.listed(input) or None
+        # Stability needs no readout, so a file is not asked about its own. A class knows its own.
+        defaults: dict[str, Any] = {} if "build" in variant else {"readout": "none"}
+        network = load_network(file, **(defaults | variant))
+        held = options.listed(input) or None
         result: reports.Stability | sweeps.Sweep
         if sweep is not None and between is not None:
             result = sweeps.sweep(network, sweep, *between, count=count, input=held, seed=seed)
         else:
             result = reports.stability(network, held, seed, starts=starts)
-    show(result, out, json, Path(file).name)
-    if out is not None:
+
+    def write_figures(folder: Path) -> None:
         from xai_rebel.report.stability_figures import stability_figures
 
         for name, figure in stability_figures(result).items():
-            figure.savefig(out / f"{name}.png")
+            figure.savefig(folder / f"{name}.png")
+
+    show(result, out, json, Path(file).name, write_more=write_figures)

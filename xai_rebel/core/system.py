@@ -27,7 +27,7 @@ class System(nn.Module, ABC):
     """Anything with a pure, batched, differentiable `step`, in float64.
 
     `dt` is the time that one step covers, and `start` the state `(state,)` that the system's
-    own run begins from. An omitted input is zero.
+    own run begins from. An omitted input is zero. `output_names` is empty if nothing is read out.
 
     Only `step` is required. The other methods are all that analyses ask of a system, and a
     subclass overrides those that it can answer faster or more exactly.
@@ -37,7 +37,12 @@ class System(nn.Module, ABC):
     dt: float = 1.0
     names: tuple[str, ...]
     input_names: tuple[str, ...] = ()
+    output_names: tuple[str, ...] = ()
     start: Tensor
+    # What was detected in the file or the model that it was made from.
+    description: str = ""
+    # Its output is its model's, and not just the state of a recurrent layer.
+    has_own_output: bool = False
     _radius: Tensor | None = None
 
     @abstractmethod
@@ -50,6 +55,22 @@ class System(nn.Module, ABC):
 
     def forward(self, state: Tensor, input: Tensor | None = None) -> Tensor:
         return self.step(state, input)
+
+    def observe(self, states: Tensor, inputs: Tensor | None = None) -> Tensor:
+        """`(..., time, state)` to `(..., time, output)`, where `inputs` have just led to them."""
+        return states[..., :0]
+
+    @property
+    def reads_input(self) -> bool:
+        """Whether the input has a direct share in the output."""
+        return False
+
+    def check_output(self) -> None:
+        """Raises whatever the system's file left open about its output."""
+
+    def token_table(self) -> Tensor | None:
+        """`(token, input)`, if the system's model takes tokens."""
+        return None
 
     def jacobian(self, states: Tensor, inputs: Tensor | None = None) -> Tensor:
         """∂step/∂state as `(batch, next state, state)`."""

@@ -45,6 +45,10 @@ class Likelihood:
     interval. Their number is fixed during a fit, which keeps the likelihood smooth.
     """
 
+    nodes: Nodes
+    tape: Tape
+    _on_tape: tuple[tuple[bytes, bytes], float] | None
+
     def __init__(
         self, program: Program, observed: Observations, grid: Grid = NO_GRID, substeps: int = 1
     ) -> None:
@@ -120,7 +124,7 @@ class Likelihood:
 
     def _lay_out(self, substeps: int) -> None:
         self.substeps = substeps
-        self._on_tape: tuple[tuple[bytes, bytes], float] | None = None
+        self._on_tape = None
         self.nodes, self.samples = lay_out_nodes(self.observed, substeps)
         (length, channels), size = self.nodes.values.shape, self.observed.size
         stages = self.nodes.scheme.shape[1]

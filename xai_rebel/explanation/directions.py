@@ -62,17 +62,12 @@ class Narrowed(Network):
         return drive(self, [inputs[:-1] @ self.encoder for inputs in recorded.inputs], starts)
 
 
-def token_table(network: System) -> Tensor | None:
-    """`(token, input)`, if the network's model takes tokens."""
-    return getattr(getattr(network, "signature", None), "table", None)
-
-
 def is_wide(network: System) -> bool:
-    return token_table(network) is not None or len(network.input_names) > MOST_DIRECTIONS
+    return network.token_table() is not None or len(network.input_names) > MOST_DIRECTIONS
 
 
 def check_width(network: System) -> None:
-    if token_table(network) is None and len(network.input_names) > MOST_CHANNELS:
+    if network.token_table() is None and len(network.input_names) > MOST_CHANNELS:
         raise InputError(
             f"The network has {len(network.input_names):,} inputs: explain a part with at most "
             f"{MOST_CHANNELS:,}."

@@ -57,10 +57,11 @@ def explain(
 
     `model`, `inputs` and further options (`layer`, `closed_loop`, `start`, a PLRNN's variant) are
     as for `record`. `target` says whether to reproduce the network's state or its output, which
-    is the default for a module with a readout, and `starts`, `(start, unit)`, from where. `steps` is the length of the runs to reproduce. `modes`
-    fixes the number of coordinates; `coordinates="pod"` leaves them as plain POD coefficients, as
-    does `refine=False`, which runs REBEL as published. `stability=False` skips the two stability
-    reports. `settings` changes the numbers that tune the search.
+    is the default for a module with a readout, and `starts`, `(start, unit)`, from where. `steps`
+    is the length of the runs to reproduce. `modes` fixes the number of coordinates;
+    `coordinates="pod"` leaves them as plain POD coefficients, as does `refine=False`, which runs
+    REBEL as published. `stability=False` skips the two stability reports.
+    `settings` changes the numbers that tune the search.
     """
     _check(kind, coordinates, target, modes, steps)
     settings = settings or Settings()
@@ -112,10 +113,8 @@ def explain(
         usual_drive = held if held is None or encoder is None else held @ encoder
 
         def measured(pair: tuple[Equations, Basis]) -> Reduced:
-            output, own_fate = (
-                fitter and fitter.fit(*pair),
-                long_run(pair[0], usual_drive, seed=seed),
-            )
+            output = None if fitter is None else fitter.fit(*pair)
+            own_fate = long_run(pair[0], usual_drive, seed=seed)
             return Reduced(*pair, test.measure(*pair, output), own_fate, output)
 
         front = tuple(in_threads(measured, pairs))

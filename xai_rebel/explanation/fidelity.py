@@ -105,7 +105,8 @@ class Test:
             inputs = torch.from_numpy(runs.inputs)
             inputs = inputs if self._encoder is None else inputs @ self._encoder
             x = system.run(basis.encode(runs.states[:, 0]), inputs.shape[1], inputs)
-            return basis.decode(x).numpy(), output and output(x, led_to(inputs)).numpy()
+            printed = None if output is None else output(x, led_to(inputs)).numpy()
+            return basis.decode(x).numpy(), printed
 
         def compared(runs: Runs, states: np.ndarray, printed: np.ndarray | None) -> np.ndarray:
             if printed is None or self.target.scales is None:
@@ -155,7 +156,8 @@ class Test:
         )
 
     def _output_error(self, outputs: np.ndarray) -> float:
-        return unexplained(*(y.reshape(-1, y.shape[2]) for y in (self._outputs, outputs)))
+        real, ours = (y.reshape(-1, y.shape[2]) for y in (self._outputs, outputs))
+        return unexplained(real, ours)
 
     def _kept(self, basis: Basis, states: torch.Tensor) -> np.ndarray:
         """The nearest states, in the target's metric, that the coordinates can express."""

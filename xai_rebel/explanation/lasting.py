@@ -51,7 +51,7 @@ class LinearPart:
         # (term, variable): whether the term is that variable
         self.is_variable = np.array([[term == own for own in x] for term in library.terms], float)
         is_bounded = [term.is_number or term.func == sympy.tanh for term in library.terms]
-        self._is_unbounded = ~(self.is_variable.any(1) | is_bounded)
+        self._is_unbounded = ~(self.is_variable.any(1) | np.array(is_bounded))
 
     def misses(self, candidates: Candidates) -> np.ndarray:
         """One residual: by how much the slowest mode falls short of the least decay per step."""

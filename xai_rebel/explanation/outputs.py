@@ -77,8 +77,8 @@ class OutputFitter:
             rows = x.where(is_near, true), led_to(inputs), outputs
             parts.append([values[:, 1:].flatten(0, 1) for values in rows])
         x, v, y = map(torch.cat, zip(*parts, strict=True))
-        rows = spread_out(len(x), MOST_ROWS)
-        return x[rows], v[rows], y[rows].numpy()
+        kept = spread_out(len(x), MOST_ROWS)
+        return x[kept], v[kept], y[kept].numpy()
 
     def _offer(self, system: Equations, outputs: int) -> tuple[list[sympy.Expr], np.ndarray]:
         """Whole families of terms, from the plainest, while they are few enough."""

@@ -21,7 +21,6 @@ from xai_rebel.core.pod import Basis
 from xai_rebel.core.system import System
 from xai_rebel.core.trajectories import Trajectories
 from xai_rebel.explanation import wording
-from xai_rebel.explanation.directions import token_table
 from xai_rebel.explanation.fidelity import Fidelity
 from xai_rebel.explanation.second_opinion import SecondOpinion, second_opinion
 from xai_rebel.explanation.target import observed
@@ -83,7 +82,7 @@ class Explanation(OnAFront[Reduced]):
         """`(channel or token, input)`: the equations' input is u @ it, or the token's row."""
         if self.directions is None:
             return torch.eye(len(self.system.input_names), dtype=torch.float64)
-        table = token_table(self.network)
+        table = self.network.token_table()
         return self.directions if table is None else table @ self.directions
 
     def encode_inputs(self, inputs: Tensor) -> Tensor:

@@ -8,7 +8,6 @@ from xai_rebel.analysis.verdict import LongRun
 from xai_rebel.core import printing
 from xai_rebel.core.front import FAITHFUL, ROUGH, TrustLevel, r_squared
 from xai_rebel.core.names import numbered
-from xai_rebel.explanation.directions import token_table
 from xai_rebel.explanation.fidelity import Fidelity
 from xai_rebel.fitting.confirmation import describe_gap
 
@@ -71,7 +70,7 @@ def describe(explanation: "Explanation") -> str:
         explanation.trust,
         *describe_gap(explanation.solver_gap),
         "",
-        f"{getattr(network, 'description', type(network).__name__)}: "
+        f"{network.description or type(network).__name__}: "
         f"{explanation.size} terms in {len(system.names)} coordinates.",
         "",
         *(f"  {line}" for line in printing.lines(system)),
@@ -112,7 +111,7 @@ def direction_lines(explanation: "Explanation") -> list[str]:
         return []
     table, labels = explanation.input_encoder.numpy(), explanation.network.input_names
     kind = "channels"
-    if token_table(explanation.network) is not None:
+    if explanation.network.token_table() is not None:
         kind, labels = "tokens", numbered("token ", len(table))
     lines = ["", f"The inputs are directions among {len(table)} {kind}, with these extremes:"]
     for name, column in zip(explanation.system.input_names, table.T, strict=True):

@@ -122,6 +122,7 @@ def _adapt_field(
         raise InputError("A vector field forward(t, y) has no start: pass starts as the inputs.")
     given = solvers.starts_and_times(start if inputs is None else inputs, options.pop("dt", None))
     network, runs = adapt(solvers.Integrated(field), given, **options)
+    assert isinstance(network, Network)
     network.description = network.description.replace("Integrated", type(field).__name__, 1)
     if start is not None:
         network.set_start(start)
@@ -137,8 +138,7 @@ def _run(
     label(network, **labels)
     if start is not None:
         network.set_start(start)
-    names = {"dt": network.dt, "input_names": network.input_names}
-    return network, runs and replace(runs, **names)
+    return network, runs and replace(runs, dt=network.dt, input_names=network.input_names)
 
 
 def _closed(network: Network, driven: Trajectories | None) -> tuple[Network, Trajectories | None]:

@@ -164,8 +164,8 @@ def _custom_part(
     except InputError:  # Its calls do not show its state, which tracing may still find.
         for call in calls[:1]:
             with suppress(Untraceable):
-                size = len(trace(model.get_submodule(name), [call.arguments[0]]).names)
-                if found := _with_state(model, name, items, lambda own, n=size: len(own) == n):
+                core = trace(model.get_submodule(name), [call.arguments[0]])
+                if found := _with_state(model, name, items, partial(_are_as_many, core.names)):
                     return found
         raise
     passes = [part for forward in seen for part in forward.passes]
@@ -181,6 +181,10 @@ def _custom_part(
     )
     replay.check(network, passes, lambda states: states)
     return _hooked(network, Origin(model, name), seen)
+
+
+def _are_as_many(names: tuple[str, ...], others: tuple[str, ...]) -> bool:
+    return len(names) == len(others)
 
 
 def _hooked(network: Network, origin: Origin, seen: list[Forward]) -> Adapted:

@@ -14,12 +14,9 @@ from xai_rebel.networks.observations import UnknownOutput
 class Network(System):
     """A trained recurrent network: `state[t + 1] = step(state[t], input[t])`.
 
-    `description` says what was detected, and `own_inputs` holds the `(time, input)` trials that
-    came with the file. `output_names` is empty if there is no observation model.
+    `own_inputs` holds the `(time, input)` trials that came with the file.
     """
 
-    description: str = ""
-    output_names: tuple[str, ...] = ()
     own_inputs: tuple[Tensor, ...] = ()
     # The model that it was made from takes batches as `(time, trial, input)`.
     time_first: bool = False
@@ -27,8 +24,6 @@ class Network(System):
     arguments: tuple[tuple[str, bool, str], ...] = ()
     # What a batch means to a traced model, which takes the place of those two.
     signature: Any = None
-    # Its output is its model's, and not just the state of a recurrent layer.
-    has_own_output: bool = False
     # `(time, state)`: the states that training inferred from the data, if the file holds them.
     inferred_states: Tensor | None = None
     # `(output, state)`: gives the start for an observation, in networks that have learnt that.
@@ -50,7 +45,6 @@ class Network(System):
         self.set_observation(UnknownOutput(question), size)
 
     def check_output(self) -> None:
-        """Asks now whatever the network's file left open about its output."""
         if isinstance(self.observation, UnknownOutput):
             raise InputError(self.observation.question)
 
@@ -66,19 +60,16 @@ class Network(System):
         self.start = state.to(self.start.device)
 
     def observe(self, states: Tensor, inputs: Tensor | None = None) -> Tensor:
-        """`(..., time, state)` to `(..., time, output)`, where `inputs` have just led to them."""
         if self.observation is None:
             return states[..., :0]
         return self.observation(states, inputs) if self.reads_input else self.observation(states)
 
     @property
     def reads_input(self) -> bool:
-        """Whether the input has a direct share in the output."""
         return getattr(self.observation, "reads_input", False)
 
-    def relu_form(self) -> dict[str, Tensor] | None:
-        """A, W, V, b, h, C with z' = A z + W relu(V z + b) + h + C u, if there is such a form."""
-        return None
+    def token_table(self) -> Tensor | None:
+        return None if self.signature is None else self.signature.table
 
 
 def led_to(inputs: Tensor) -> Tensor:

@@ -40,6 +40,8 @@ class Recurrence:
         self.roles, self._reversals = roles, reversals
         now = roles.present if len(outputs) > 1 else roles.steps - 1
         present = outputs[min(now, len(outputs) - 1)]
+        if roles.tape.times[outputs].max() < 0:
+            raise Stateless()
         if roles.tape.times[present].max() > now:
             raise refusals.looks_ahead(roles.tape, reversals, roles.steps)
         self.outputs = roles.sources(present, now)
@@ -64,7 +66,7 @@ class Recurrence:
             lambda node: node.time >= 0 or node.shifted(round_) in self._in_first_round
         )
         if not state:
-            raise Stateless("it hands nothing on from one step to the next")
+            raise Stateless()
         lean = dict(state)
         for node in sorted(state, key=lambda node: -self.roles.block(node).number):
             if self._is_implied(node, {other: lean[other] for other in lean if other != node}):

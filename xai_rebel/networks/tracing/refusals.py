@@ -37,6 +37,9 @@ class Failed(Untraceable):
 class Stateless(Untraceable):
     rank = 1
 
+    def __init__(self, reason: str = "it hands nothing on from one step to the next") -> None:
+        super().__init__(reason)
+
 
 class NotARecurrence(Untraceable):
     rank = 3

@@ -65,8 +65,8 @@ def _examples(model: nn.Module, items: list[Any]) -> Iterator["Example"]:
     if is_trial(item) or getattr(item, "ndim", 0) == 1:
         is_tokens = not is_trial(item)
         trial = item if is_tokens else input_trials([item])[0]
-        batches += [(trial.unsqueeze(axes[0]), axes) for axes in both]
-        batches += [(trial, (None, 0)), (trial.squeeze(-1), (None, 0)), (trial.T[None], (0, 2))]
+        batches += [(trial.unsqueeze(axes.index(0)), axes) for axes in both]
+        batches += [(trial, (None, 0)), (trial.squeeze(-1), (None, 0)), (trial.t()[None], (0, 2))]
         item = getattr(item, "to_numpy", lambda: item)()
     batches += [(item, axes) for axes in (*both, (0, 2), (None, 0), (0, None), (None, None))]
     parameters = parameters_of(model)
