@@ -418,12 +418,19 @@ def evaluate_terms(
     spaces: Scratch,
     out: np.ndarray,
 ) -> None:
-    """Each entry's term at each state, into `(sample, entry)`."""
+    """Each entry's term at each state, into `(sample, entry, column)`.
+
+    Further columns are for its derivatives by the state.
+    """
     code, constants, entries = program
     size, values, gradients = states.shape[1], spaces.values[team()], spaces.gradients[team()]
+    directions = out.shape[2] - 1
+    seed_gradients(code, size, gradients)
     for k in own_jobs(len(states)):
         for i in range(size):
             values[i] = states[k, i]
-        _evaluate(code, constants, shapes, inputs[k], times[k], values, gradients, size, 0)
+        _evaluate(code, constants, shapes, inputs[k], times[k], values, gradients, size, directions)
         for entry in range(len(entries)):
-            out[k, entry] = values[entries[entry, 1]]
+            out[k, entry, 0] = values[entries[entry, 1]]
+            for j in range(directions):
+                out[k, entry, 1 + j] = gradients[entries[entry, 1], j]

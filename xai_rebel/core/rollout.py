@@ -151,10 +151,19 @@ def slices(count: int, length: int) -> list[slice]:
 
 
 def evaluate_terms(
-    program: Program, shapes: np.ndarray, states: Array, times: Array, inputs: Array
+    program: Program,
+    shapes: np.ndarray,
+    states: Array,
+    times: Array,
+    inputs: Array,
+    has_slopes: bool = False,
 ) -> Array:
-    """The program's terms as `(sample, entry)`, where `states` is."""
-    device, scratch = device_of(states), scratch_for(program, states.shape[1], 0)
-    out, samples = empty(device, len(states), len(program.entries)), (states, times, inputs)
+    """The program's terms as `(sample, entry)`, where `states` is.
+
+    With slopes, a last axis holds each term and then its derivatives by the state.
+    """
+    device, directions = device_of(states), states.shape[1] * has_slopes
+    scratch, samples = scratch_for(program, states.shape[1], directions), (states, times, inputs)
+    out = empty(device, len(states), len(program.entries), 1 + directions)
     launch(kernels.evaluate_terms, device, len(states), 1, program, shapes, *samples, scratch, out)
-    return out
+    return out if has_slopes else out[..., 0]

@@ -63,6 +63,9 @@ class Sampled:
     targets: np.ndarray  # (segment, sample, kept mode)
     roots: np.ndarray  # (segment, sample, 1) square roots of the weights
     lost: float  # the share that lies outside the kept modes
+    outputs: np.ndarray  # (segment, sample, output), if they are fitted
+    output_roots: np.ndarray  # (segment, sample, 1)
+    drives: np.ndarray  # (segment, sample, input) the inputs that led to each sample
 
     @classmethod
     def of(
@@ -73,8 +76,12 @@ class Sampled:
         horizon: int | None,
         dt: float,
         settings: NetworkSettings,
+        state_share: float,
     ) -> "Sampled":
-        """Of the first `horizon` steps. Each group has its share of the loss."""
+        """Of the first `horizon` steps. Each group has its share of the loss.
+
+        The state's error counts with the weight `state_share`, and the outputs' in full.
+        """
         lengths = [min(group.inputs.shape[1], horizon or group.inputs.shape[1]) for group in groups]
         segment, budget = min(settings.segment, *lengths), settings.sampled_numbers / rank
         parts = []
@@ -84,7 +91,10 @@ class Sampled:
             segments = int(np.clip(round(wanted / segment), 1, steps // segment))
             times, widths = _strata(count, steps, segments * segment, settings.strata_power)
             picked = np.arange(count)[:, None], times
-            weights = np.tile(widths * share / (count * steps * group.variance), (count, 1))
+            evenly = np.tile(widths * share / (count * steps), (count, 1))
+            weights = evenly * state_share / group.variance
+            outputs = group.inputs[..., :0] if group.outputs is None else group.outputs
+            by_segment = count * segments, segment
             kept, discarded = np.split(group.coefficients[picked], [rank], 2)
             parts.append(
                 cls(
@@ -93,9 +103,18 @@ class Sampled:
                     kept.reshape(-1, segment, rank),
                     np.sqrt(weights).reshape(-1, segment, 1),
                     float((weights * (group.outside[picked] + (discarded**2).sum(2))).sum()),
+                    outputs[picked].reshape(*by_segment, -1),
+                    # A model gives no output before its first step.
+                    np.sqrt(evenly * (times > 0)).reshape(*by_segment, 1),
+                    group.inputs[picked[0], (times - 1).clip(0)].reshape(*by_segment, -1),
                 )
             )
         return sum(parts[1:], parts[0])
+
+    @cached_property
+    def weighted_outputs(self) -> np.ndarray:
+        """`(row, output)`."""
+        return (self.outputs * self.output_roots).reshape(self.roots.size, -1)
 
     def __add__(self, other: "Sampled") -> "Sampled":
         return Sampled(
@@ -104,6 +123,9 @@ class Sampled:
             np.vstack([self.targets, other.targets]),
             np.vstack([self.roots, other.roots]),
             self.lost + other.lost,
+            np.vstack([self.outputs, other.outputs]),
+            np.vstack([self.output_roots, other.output_roots]),
+            np.vstack([self.drives, other.drives]),
         )
 
 

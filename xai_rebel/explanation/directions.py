@@ -1,65 +1,55 @@
 """Tokens and wide inputs, reduced to the few directions that a network responds to."""
 
+from dataclasses import dataclass
+
 import numpy as np
 import torch
 from torch import Tensor
 
-from xai_rebel.core.distances import unexplained
+from xai_rebel.core.distances import spread_out, unexplained
 from xai_rebel.core.errors import InputError
 from xai_rebel.core.names import numbered
 from xai_rebel.core.system import System
-from xai_rebel.core.trajectories import Trajectories
+from xai_rebel.explanation.modes import Modes
 from xai_rebel.explanation.probing import Runs
-from xai_rebel.explanation.target import TargetName, observed, read_out
-from xai_rebel.networks.network import Network, led_to
-from xai_rebel.networks.replay import drive
+from xai_rebel.explanation.target import Target, read_out
 
 MOST_DIRECTIONS, MOST_CHANNELS = 16, 1024
 # Directions are added until they lose no more than this share of the target's variance, or
 # than the equations could regain: each one more must win the second share.
 LOST, WORTH_A_DIRECTION = 0.005, 0.01
 SIGN_DRAWS = 4
+# Every token is tried from as many states as this many steps allow, within these bounds.
+TOKEN_STEPS, FEWEST_STATES, MOST_STATES = 100_000, 4, 48
 
 
-class Narrowed(Network):
-    """A network whose input u is `mean + v @ decoder`, where v = u @ `encoder`."""
+@dataclass(frozen=True)
+class Directions:
+    """The equations' inputs are the network's `@ matrix`.
 
-    encoder: Tensor
-    decoder: Tensor
-    mean: Tensor
+    A token's values need not be linear in its embedding, so they are kept as `values`, with a row
+    for each of the `embeddings`. The matrix then serves inputs that are no token, such as a mean.
+    """
 
-    def __init__(self, core: System, encoder: Tensor, samples: Tensor) -> None:
-        """The decoder is the regression of the `(sample, input)` on their directions."""
-        super().__init__(core.names, 0)
-        self.core, self.dt, self.start = core, core.dt, core.start
-        self.input_names = numbered("v", encoder.shape[1])
-        self.output_names = getattr(core, "output_names", ())
-        centred = samples - samples.mean(0)
-        decoder = torch.linalg.pinv(centred @ encoder) @ centred
-        mean = samples.mean(0) - samples.mean(0) @ encoder @ decoder
-        for name, values in (("encoder", encoder), ("decoder", decoder), ("mean", mean)):
-            self.register_buffer(name, values)
-
-    def _widened(self, inputs: Tensor | None) -> Tensor:
-        return self.mean if inputs is None else self.mean + inputs @ self.decoder
-
-    def step(self, state: Tensor, input: Tensor | None = None) -> Tensor:
-        return self.core.step(state, self._widened(input).expand(*state.shape[:-1], -1))
-
-    def run(self, starts: Tensor, steps: int, inputs: Tensor | None = None) -> Tensor:
-        wide = self._widened(None if inputs is None else inputs[:, :steps])
-        return self.core.run(starts, steps, wide.expand(len(starts), max(steps, 1), -1))
-
-    def observe(self, states: Tensor, inputs: Tensor | None = None) -> Tensor:
-        return read_out(self.core, states, self._widened(inputs))
+    matrix: Tensor
+    embeddings: Tensor | None = None
+    values: Tensor | None = None
 
     @property
-    def reads_input(self) -> bool:
-        return getattr(self.core, "reads_input", False)
+    def names(self) -> tuple[str, ...]:
+        return numbered("v", self.matrix.shape[1])
 
-    def rerun(self, recorded: Trajectories) -> Trajectories:
-        starts = torch.stack([states[0] for states in recorded.states])
-        return drive(self, [inputs[:-1] @ self.encoder for inputs in recorded.inputs], starts)
+    def __call__(self, inputs: Tensor) -> Tensor:
+        linear = inputs @ self.matrix.to(inputs)
+        if self.embeddings is None or self.values is None:
+            return linear
+        # One number tells the tokens apart: their place along an arbitrary direction.
+        embeddings = self.embeddings.to(inputs)
+        arbitrary = torch.arange(1, embeddings.shape[1] + 1).to(inputs).sin()
+        places, order = (embeddings @ arbitrary).sort()
+        nearest = order[torch.searchsorted((places[1:] + places[:-1]) / 2, inputs @ arbitrary)]
+        is_token = torch.isclose(embeddings[nearest], inputs).all(-1, keepdim=True)
+        return self.values.to(inputs)[nearest].where(is_token, linear)
 
 
 def is_wide(network: System) -> bool:
@@ -74,52 +64,74 @@ def check_width(network: System) -> None:
         )
 
 
-def narrowed(network: System, runs: Runs, target: TargetName, seed: int) -> Narrowed:
+def directions_of(
+    network: System, runs: Runs, target: Target, modes: Modes, seed: int
+) -> Directions | None:
+    if not runs.inputs.shape[2] or not is_wide(network):
+        return None
+    if (table := network.token_table()) is not None:
+        return _of_tokens(network, table.cpu(), runs, modes)
+    return _of_channels(network, runs, target, seed)
+
+
+def _of_tokens(network: System, table: Tensor, runs: Runs, modes: Modes) -> Directions:
+    """The POD over tokens of what each does to the modes, from the same few states."""
+    states = torch.from_numpy(runs.states.reshape(-1, runs.states.shape[2]))
+    count = int(np.clip(TOKEN_STEPS // len(table), FEWEST_STATES, MOST_STATES))
+    states, encoder = states[spread_out(len(states), count)], modes.basis.encoder
+    with torch.no_grad():
+        steps = (network.step(z.expand(len(table), -1), table) for z in states)
+        effects = torch.cat([stepped @ encoder for stepped in steps], 1)
+    given = torch.from_numpy(runs.inputs[:, :-1]).flatten(0, 1)
+    seen = Directions(table.new_zeros(table.shape[1], effects.shape[1]), table, effects)(given)
+    _, sizes, right = torch.linalg.svd(seen - seen.mean(0), full_matrices=False)
+    if not sizes[0] > 1e-9 * seen.norm():
+        raise InputError("The tokens never change, or do nothing: pass some that move the network.")
+    right = right[sizes**2 > WORTH_A_DIRECTION * (sizes**2).sum()][:MOST_DIRECTIONS]
+    values = _standardised((effects - seen.mean(0)) @ right.T, seen @ right.T)
+    matrix = torch.linalg.lstsq(table, values, driver="gelsd").solution
+    return Directions(matrix, table, values)
+
+
+def _standardised(columns: Tensor, samples: Tensor) -> Tensor:
+    """Each column is scaled to give its samples unit spread, with its largest entry positive."""
+    largest = columns.gather(0, columns.abs().argmax(0, keepdim=True))
+    return columns * largest.sign() / samples.std(0)
+
+
+def _of_channels(network: System, runs: Runs, target: Target, seed: int) -> Directions:
     """By the POD of the runs' inputs, balanced with the target's gradients.
 
     With inputs U and gradients G as rows, and U Gᵀ = L Σ Rᵀ, the encoder is Gᵀ R (Otto, Padovan and
     Rowley 2023). An input that varies but does nothing gets no direction, nor does the reverse.
     """
     starts, inputs = torch.from_numpy(runs.states[:, 0]), torch.from_numpy(runs.inputs)
-    samples = inputs[:, :-1].flatten(0, 1)
+    mean = inputs[:, :-1].mean((0, 1))
+    samples = inputs[:, :-1].flatten(0, 1) - mean
 
-    def response(system: System, given: Tensor) -> Tensor:
-        states = system.run(starts, given.shape[1], given)
-        values = states if target == "state" else observed(system, states, led_to(given))
-        return values[:, 1:].flatten(0, 1)
+    def response(given: Tensor) -> np.ndarray:
+        values = target.view(network.run(starts, given.shape[1], given).numpy(), given.numpy())
+        return values[:, 1:].reshape(-1, values.shape[2])
 
-    truth = response(network, inputs)
-    scales = truth.std(0).clamp(min=1e-12) if target == "output" else torch.ones(()).double()
-    gradients = _gradients(network, starts, inputs[:, :-1], target, scales, seed)
-    spread, effect = (
-        torch.linalg.qr(x, mode="r")[1] for x in (samples - samples.mean(0), gradients)
-    )
+    gradients = _gradients(network, starts, inputs[:, :-1], target, seed)
+    spread, effect = (torch.linalg.qr(x, mode="r")[1] for x in (samples, gradients))
     _, sizes, right = torch.linalg.svd(spread @ effect.T, full_matrices=False)
     encoder = (effect.T @ right.T)[:, sizes > 1e-9 * sizes[0]][:, :MOST_DIRECTIONS]
     if not encoder.shape[1]:
         raise InputError("The inputs never change, or do nothing: pass some that move the network.")
-    # Each direction has unit spread, and its largest weight is positive.
-    largest = encoder.gather(0, encoder.abs().argmax(0, keepdim=True))
-    encoder = encoder * largest.sign() / (samples @ encoder).std(0)
-    options, costs = [], []
+    encoder, truth = _standardised(encoder, samples @ encoder), response(inputs)
+    costs = []
     for count in range(1, encoder.shape[1] + 1):
-        options.append(option := Narrowed(network, encoder[:, :count], samples))
-        ours = response(option, inputs @ option.encoder)
-        lost = unexplained((truth / scales).numpy(), (ours / scales).numpy())
+        # The network is given what can be told of its inputs from so many directions.
+        decoder = torch.linalg.pinv(samples @ encoder[:, :count]) @ samples
+        lost = unexplained(truth, response(mean + (inputs - mean) @ encoder[:, :count] @ decoder))
         costs.append(lost + WORTH_A_DIRECTION * count)
         if lost <= LOST:
             break
-    return options[int(np.argmin(costs))]
+    return Directions(encoder[:, : 1 + int(np.argmin(costs))].contiguous())
 
 
-def _gradients(
-    network: System,
-    starts: Tensor,
-    inputs: Tensor,
-    target: TargetName,
-    scales: Tensor,
-    seed: int,
-) -> Tensor:
+def _gradients(network: System, starts: Tensor, inputs: Tensor, target: Target, seed: int) -> Tensor:
     """Of sums of the target with random signs, by each input, as `(sample, input)`."""
     random, rows = torch.Generator().manual_seed(seed), []
     with torch.enable_grad():
@@ -127,10 +139,10 @@ def _gradients(
         for now in given.unbind(1):
             states.append(network.step(states[-1], now))
         values = torch.stack(states[1:], 1)
-        if target == "output":
-            values = read_out(network, values, given)
+        if target.scales is not None:
+            values = read_out(network, values, given) / torch.from_numpy(target.scales)
         for _ in range(SIGN_DRAWS):
             signs = torch.randn(values.shape, generator=random).sign()
-            total = (values * signs / scales).sum()
+            total = (values * signs).sum()
             rows.append(torch.autograd.grad(total, given, retain_graph=True)[0].flatten(0, 1))
     return torch.cat(rows).nan_to_num(0.0, 0.0, 0.0)

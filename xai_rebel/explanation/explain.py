@@ -17,11 +17,14 @@ from xai_rebel.core.system import Kind, System
 from xai_rebel.core.terms import Terms
 from xai_rebel.core.threads import in_threads, single_threaded_blas
 from xai_rebel.core.trajectories import as_trials
-from xai_rebel.explanation import directions
+from xai_rebel.explanation.designs import Forecasts, Trials
+from xai_rebel.explanation.directions import check_width, directions_of
+from xai_rebel.explanation.projection import Projection
+from xai_rebel.explanation.stimuli import usual_input
 from xai_rebel.explanation.fidelity import Test
 from xai_rebel.explanation.modes import MOST_MODES, Modes, Subspace
 from xai_rebel.explanation.outputs import MOST_OUTPUTS, OutputFitter
-from xai_rebel.explanation.probing import FEWEST_STEPS, Experiment, affordable, usual_input
+from xai_rebel.explanation.probing import FEWEST_STEPS, Experiment, affordable
 from xai_rebel.explanation.result import Explanation, Reduced, visited_by
 from xai_rebel.explanation.search import Options, search_fronts
 from xai_rebel.explanation.selection import choose
@@ -45,7 +48,7 @@ def explain(
     coordinates: Literal["fitted", "pod"] = "fitted",
     terms: Terms | None = None,
     max_terms: int | None = None,
-    steps: int = 400,
+    steps: int | None = None,
     refine: bool = True,
     stability: bool = True,
     settings: Settings | None = None,
@@ -71,46 +74,48 @@ def explain(
     network = named_after(inputs, network)
     if isinstance(network, Network):
         network.check_output()
+    starts = network.inferred_states if starts is None and isinstance(network, Network) else starts
     given = None if starts is None else _checked_starts(starts, network)
-    is_driven = recorded is not None and bool(network.input_names)
     if len(network.names) > MOST_UNITS:
         raise InputError(
             f"The network has {len(network.names)} state variables: explain a part with at most "
             f"{MOST_UNITS}."
         )
-    if is_driven:
-        directions.check_width(network)
-    has_outputs = 0 < len(getattr(network, "output_names", ())) <= MOST_OUTPUTS
-    if target == "output" and len(getattr(network, "output_names", ())) > MOST_OUTPUTS:
+    if recorded is not None and network.input_names:
+        check_width(network)
+    has_outputs = 0 < len(network.output_names) <= MOST_OUTPUTS
+    if target == "output" and len(network.output_names) > MOST_OUTPUTS:
         raise InputError(f"The network has over {MOST_OUTPUTS:,} outputs: pass target='state'.")
-    if target is None:
-        target = "output" if has_outputs and getattr(network, "has_own_output", False) else "state"
+    target = target or ("output" if has_outputs else "state")
     recorded = recorded and affordable(recorded)
     held = None if (usual := usual_input(recorded)) is None else torch.from_numpy(usual)
+    design = Trials if target == "output" and held is not None else Experiment
+    if given is not None and len(given) >= settings.network.many_starts:
+        design = Forecasts
+    steps = steps or (settings.network.forecast_steps if design is Forecasts else settings.network.steps)
     with use_device(device), single_threaded_blas(), np.errstate(all="ignore"):
         with watch_progress(lambda *_: None):
             visited = visited_by(recorded)
             report = analyse(network, held, seed, visited=visited) if stability else None
         fate = report.run if report else long_run(network, held, seed=seed)
         rng = np.random.default_rng(seed)
-        whole = experiment = Experiment(network, recorded, fate, steps, rng, given, settings)
-        encoder = None
-        if recorded is not None and is_driven and directions.is_wide(network):
-            narrow = directions.narrowed(network, whole.long("training"), target, seed)
-            encoder, rerun = narrow.encoder, narrow.rerun(recorded)
-            experiment = Experiment(narrow, rerun, fate, steps, rng, given, settings)
+        experiment = design(network, recorded, fate, steps, rng, given, settings)
         groups = experiment.training()
-        aim = Target.of(target, experiment, groups[1])
+        aim = Target.of(target, experiment, groups[design is Experiment])
+        width = max((modes or MOST_MODES) + settings.network.encoder_modes, settings.output.encoder_width)
+        pod = Modes.of(groups, aim.metric, modes or 1, width)
+        encoder = directions_of(network, groups[0], aim, pod, seed)
+        project = Projection(pod, aim, encoder)
         options = Options(kind, terms, modes, coordinates == "fitted", seed)
         if refine:
-            pairs, chosen = choose(experiment, aim, search_fronts(experiment, groups, aim, options))
+            found, chosen = choose(experiment, project, search_fronts(experiment, groups, project, options))
+            pairs = [(one.system, one.basis) for one in found]
         else:
             pairs, chosen = _as_published(experiment, aim, options)
         report_progress("Testing on new runs", 0.85)
-        # Whatever the reduction of the inputs loses counts against the equations.
-        test = Test(whole, replace(aim, network=network), encoder)
-        fitter = OutputFitter(whole, encoder) if has_outputs else None
-        usual_drive = held if held is None or encoder is None else held @ encoder
+        test = Test(experiment, aim, encoder)
+        fitter = OutputFitter(experiment, groups, encoder) if has_outputs else None
+        usual_drive = held if held is None or encoder is None else encoder(held)
 
         def measured(pair: tuple[Equations, Basis]) -> Reduced:
             output = None if fitter is None else fitter.fit(*pair)
@@ -129,7 +134,7 @@ def explain(
         "refine": refine,
         "search": departures(settings),
     }
-    runs = whole.trajectories(test.long)
+    runs = experiment.trajectories(test.long)
     result = Explanation(
         front, chosen, chosen_options, seed, network, fate, report, held, runs, encoder
     )
@@ -146,7 +151,7 @@ def _check(kind: str, coordinates: str, target: str | None, modes: int | None, s
         raise InputError(f"coordinates is {coordinates!r}: choose 'fitted' or 'pod'.")
     if modes is not None and not 1 <= modes <= MOST_MODES:
         raise InputError(f"Cannot take {modes} modes: ask for 1 to {MOST_MODES}.")
-    if not FEWEST_STEPS <= steps <= MOST_STEPS:
+    if steps is not None and not FEWEST_STEPS <= steps <= MOST_STEPS:
         raise InputError(
             f"Cannot use runs of {steps} steps: ask for {FEWEST_STEPS} to {MOST_STEPS:,}."
         )

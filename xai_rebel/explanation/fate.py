@@ -6,8 +6,9 @@ import numpy as np
 
 from xai_rebel.core.distances import spread_out
 from xai_rebel.explanation.courses import Course
-from xai_rebel.explanation.modes import Modes
-from xai_rebel.explanation.probing import Experiment, Runs, late_size
+from xai_rebel.explanation.modes import Projected
+from xai_rebel.explanation.probing import Experiment, late_size
+from xai_rebel.explanation.projection import Projection
 from xai_rebel.fitting.attractors import Attractor
 
 
@@ -28,16 +29,17 @@ class Fate:
     sizes: np.ndarray | None = None
 
     @classmethod
-    def of(cls, experiment: Experiment, modes: Modes, reserve: Runs, variance: float) -> "Fate":
+    def of(cls, experiment: Experiment, project: Projection, reserve: Projected, variance: float) -> "Fate":
+        modes = project.modes
         if experiment.is_driven:
-            return cls._driven(experiment, modes, reserve, variance)
+            return cls._driven(experiment, project, reserve, variance)
         if experiment.fate.verdict == "divergent":
             return cls()
         settings, rebel, dt = experiment.settings.network, experiment.settings.rebel, experiment.dt
         start, far = modes.encode(experiment.own_start[None]), settings.far_steps
         is_at_rest, bounded = (
             not len(experiment.lasting),
-            [_from_fresh_starts(experiment, modes, reserve)],
+            [_from_fresh_starts(experiment, reserve)],
         )
         if is_at_rest:
             truth, steps = np.zeros((2, start.shape[1])), far
@@ -56,24 +58,24 @@ class Fate:
 
     @classmethod
     def _driven(
-        cls, experiment: Experiment, modes: Modes, reserve: Runs, variance: float
+        cls, experiment: Experiment, project: Projection, reserve: Projected, variance: float
     ) -> "Fate":
         """Under the usual input, the equations must forget what the network forgets."""
-        far, dt = experiment.settings.network.far_steps, experiment.dt
+        far, dt, modes = experiment.settings.network.far_steps, experiment.dt, project.modes
         drive = np.resize(reserve.inputs, (1, far, reserve.inputs.shape[2]))
         far_future = Course.of(modes.encode(experiment.start[None]), drive, np.array([-1]), dt)
-        bounded = _from_fresh_starts(experiment, modes, reserve), far_future
+        bounded = _from_fresh_starts(experiment, reserve), far_future
         if (resting := experiment.resting) is None:
             return cls(bounded)
         starts, ends = (modes.encode(resting.states[:, step]) for step in (0, -1))
-        held = np.repeat(resting.inputs[:, :1], far // len(starts), 1)
+        held = np.repeat(project.encode_inputs(resting.inputs[:, :1]), far // len(starts), 1)
         attractor = Attractor(ends - ends.mean(0), variance, experiment.settings.rebel)
         return cls(bounded, Course.of(starts, held, np.array([-1]), dt), attractor, True)
 
 
-def _from_fresh_starts(experiment: Experiment, modes: Modes, reserve: Runs) -> Course:
+def _from_fresh_starts(experiment: Experiment, reserve: Projected) -> Course:
     inputs = reserve.inputs[:, : experiment.settings.network.reserve_steps]
-    return Course.of(modes.encode(reserve.states[:, 0]), inputs, np.array([-1]), experiment.dt)
+    return Course.of(reserve.coefficients[:, 0], inputs, np.array([-1]), experiment.dt)
 
 
 def _last_part(steps: int, length: int, count: int) -> np.ndarray:

@@ -103,7 +103,7 @@ class Test:
         def run(runs: Runs) -> tuple[np.ndarray, np.ndarray | None]:
             """The predicted states, and what the output equation makes of them."""
             inputs = torch.from_numpy(runs.inputs)
-            inputs = inputs if self._encoder is None else inputs @ self._encoder
+            inputs = inputs if self._encoder is None else self._encoder(inputs)
             x = system.run(basis.encode(runs.states[:, 0]), inputs.shape[1], inputs)
             printed = None if output is None else output(x, led_to(inputs)).numpy()
             return basis.decode(x).numpy(), printed

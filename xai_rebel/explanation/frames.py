@@ -27,8 +27,21 @@ class NormalEquations(NamedTuple):
     frame: Array  # (candidate, frame entry, frame entry)
 
 
+class OutputRows(NamedTuple):
+    """The outputs' part of the least-squares problem, weighted."""
+
+    table: Array  # (candidate, segment, sample, output, column) residuals, then derivatives
+    terms: Array  # (candidate, segment, sample, term) of the output equation
+    inverses: np.ndarray  # (candidate, output, term, term) of the Gram matrix of the terms in use
+
+
 def normal_equations(
-    sampled: Sampled, runs: Array, frames: np.ndarray, inverses: np.ndarray, levers: np.ndarray
+    sampled: Sampled,
+    runs: Array,
+    frames: np.ndarray,
+    inverses: np.ndarray,
+    levers: np.ndarray,
+    outputs: OutputRows | None = None,
 ) -> NormalEquations:
     """For `runs` `(candidate, row, coordinate, column)`, and `levers` `(candidate, segment, a)`."""
     xp, device, (count, _, rank, width) = namespace(runs), device_of(runs), runs.shape
@@ -45,6 +58,9 @@ def normal_equations(
     table[..., 0] = (targets - frames[:, None, None, rank]) * roots - table[..., 0]
     by_segment = table.reshape(count, segments, length * rank, width)
     products = by_segment.swapaxes(2, 3) @ by_segment
+    if outputs is not None:
+        by_segment = outputs.table.reshape(count, segments, -1, width)
+        products += by_segment.swapaxes(2, 3) @ by_segment
     own = products.sum(1)[:, own_columns][:, :, own_columns]
 
     # Through the start. T⁻¹ turns derivatives by x₀ into derivatives by y₀.
@@ -72,4 +88,31 @@ def normal_equations(
     both = both.reshape(count, rows, direct, rank).swapaxes(1, 2).reshape(count, direct, -1)
     frame[:, :direct] += both
     frame[:, :, :direct] += both.swapaxes(1, 2)
+    if outputs is not None:
+        absorbed = _absorbed(outputs, inverses, levers, own_columns)
+        size = len(own_columns)
+        own -= absorbed[:, :size, :size]
+        mixed -= absorbed[:, size:, :size]
+        frame -= absorbed[:, size:, size:]
     return NormalEquations(own, mixed, frame)
+
+
+def _absorbed(outputs: OutputRows, inverses: Array, levers: Array, own_columns: Array) -> Array:
+    """The part of the Gram matrix that new weights of the output equation would make up for.
+
+    For an output with terms Φ and derivatives J, that is JᵀΦ (ΦᵀΦ)⁻¹ ΦᵀJ (Kaufman 1975).
+    """
+    table, terms, xp = outputs.table, outputs.terms, namespace(outputs.table)
+    count, segments, length, size, width = table.shape
+    rank, term_count = inverses.shape[1], terms.shape[3]
+    all_terms = terms.reshape(count, -1, term_count).swapaxes(1, 2)
+    own = all_terms @ table.reshape(count, segments * length, -1)
+    own = own.reshape(count, term_count, size, width)[..., own_columns]
+    by_start = terms.swapaxes(2, 3) @ table[..., 1 : 1 + rank].reshape(count, segments, length, -1)
+    by_frame = levers.swapaxes(1, 2) @ by_start.reshape(count, segments, -1)
+    by_frame = by_frame.reshape(count, -1, rank) @ inverses.swapaxes(1, 2)
+    by_frame = xp.moveaxis(by_frame.reshape(count, -1, term_count, size, rank), 1, 3)
+    overlaps = xp.concatenate([own, by_frame.reshape(count, term_count, size, -1)], 3).swapaxes(1, 2)
+    solved = sent_to(device_of(table), outputs.inverses) @ overlaps
+    overlaps, solved = (x.reshape(count, size * term_count, -1) for x in (overlaps, solved))
+    return overlaps.swapaxes(1, 2) @ solved

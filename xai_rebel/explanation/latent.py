@@ -15,9 +15,10 @@ from xai_rebel.core.terms import Offer
 from xai_rebel.explanation import screening
 from xai_rebel.explanation.courses import Course, Sampled
 from xai_rebel.explanation.fate import Fate
-from xai_rebel.explanation.frames import NormalEquations, normal_equations
+from xai_rebel.explanation.frames import NormalEquations, OutputRows, normal_equations
 from xai_rebel.explanation.lasting import LinearPart, size_misses, size_slopes
 from xai_rebel.explanation.modes import Projected, Subspace
+from xai_rebel.explanation.readout import Readout, Solved
 from xai_rebel.fitting.objective import Linearisation, Objective, compiled, term_values
 from xai_rebel.fitting.population import Candidates
 from xai_rebel.fitting.samples import Samples
@@ -35,7 +36,8 @@ class Latent(Objective):
     """The share of the variance that encoded, simulated and decoded runs miss.
 
     The nuisance is the frame. `groups` holds the long runs and then the restarts, which count by
-    their `shares`. With a `horizon`, only so many steps of each run count.
+    their `shares`. With a `horizon`, only so many steps of each run count. With a `readout`, the
+    loss is that of the outputs, and the state's error has only a small share in it.
     """
 
     offer: Offer
@@ -47,6 +49,7 @@ class Latent(Objective):
     fate: Fate
     has_free_frame: bool
     settings: Settings
+    readout: Readout | None = None
     horizon: int | None = None
 
     @cached_property
@@ -64,7 +67,22 @@ class Latent(Objective):
     @cached_property
     def sampled(self) -> Sampled:
         rank, settings = self.subspace.rank, self.settings.network
-        return Sampled.of(self.groups, self.shares, rank, self.horizon, self.dt, settings)
+        return Sampled.of(
+            self.groups, self.shares, rank, self.horizon, self.dt, settings, self._state_share
+        )
+
+    @property
+    def _state_share(self) -> float:
+        return 1.0 if self.readout is None else self.settings.output.state_share
+
+    @property
+    def _lost(self) -> float:
+        """An output is not held to the modes that the equations leave out."""
+        return self.sampled.lost if self.readout is None else 0.0
+
+    @property
+    def _encoder_ridge(self) -> float:
+        return self._state_share * self.settings.network.encoder_ridge
 
     @cached_property
     def spread(self) -> float:
@@ -75,17 +93,20 @@ class Latent(Objective):
         # Matrix products take about a hundredth of the time per multiplication.
         rank, width = self.subspace.rank, 1 + self.subspace.rank + columns
         rolled = len(self.sampled.course.inputs) * (rank * width / 8 + 20)
-        products = self.sampled.targets.size * width * (1 + (width + 2 * rank) / 100)
+        measures = self.sampled.targets.size + self.sampled.outputs.size
+        products = measures * width * (1 + (width + 2 * rank) / 100)
         return rolled + products + self.nuisance_count**3 / 200 + 50_000
 
     def losses(self, candidates: Candidates) -> np.ndarray:
         sampled, frames = self.sampled, self.subspace.frames(candidates.nuisance)
-        states = self._decoded(candidates, sampled.course)
+        coordinates = self._run(candidates, sampled.course, "none")[..., 0]
+        states = self.subspace.decode(frames, coordinates)
         misses = (sampled.targets - states.reshape(-1, *sampled.targets.shape)) * sampled.roots
         foresight = frames[:, self.subspace.rank + 1 :]
-        ridge = self.settings.network.encoder_ridge * (foresight**2).sum((1, 2))
+        ridge = self._encoder_ridge * (foresight**2).sum((1, 2))
         lasting = (self._lasting_misses(candidates) ** 2).sum(1)
-        return (misses**2).sum((1, 2, 3)) + ridge + lasting + sampled.lost
+        outputs = 0.0 if self.readout is None else self._read_out(self.readout, coordinates)[1].loss
+        return (misses**2).sum((1, 2, 3)) + outputs + ridge + lasting + self._lost
 
     def linearise(self, candidates: Candidates, damping: np.ndarray) -> Linearisation:
         subspace, sampled = self.subspace, self.sampled
@@ -95,10 +116,11 @@ class Latent(Objective):
         levers = np.concatenate([-encoded, -np.ones_like(encoded[..., :1]), discarded], 2)
         runs = self._run(candidates, sampled.course, "all")
         inverses = subspace.inverse_readouts(frames)
-        normal = normal_equations(sampled, runs, frames, inverses, levers[:, sampled.owners])
+        rows, price = (None, 0.0) if self.readout is None else self._output_rows(self.readout, runs)
+        normal = normal_equations(sampled, runs, frames, inverses, levers[:, sampled.owners], rows)
         local = self._without_the_frame(normal, frames, damping)
         lasting = self._lasting_gram(candidates, local.gram.shape[1])
-        lasting[:, 0, 0] += sampled.lost
+        lasting[:, 0, 0] += self._lost + price
         return Linearisation(local.loss + lasting[:, 0, 0], local.gram + lasting, local.response)
 
     def distances(self, candidates: Candidates) -> np.ndarray:
@@ -114,14 +136,38 @@ class Latent(Objective):
             distances[~is_finite] = self.settings.rebel.largest_distance
         return distances
 
+    def errors_per_run(self, candidates: Candidates, runs: Projected) -> np.ndarray:
+        """`(candidate, run)`: the target's 1 − R² on other runs, at most `worst_run`."""
+        rank, (count, steps, _) = self.subspace.rank, runs.inputs.shape
+        course = Course.of(runs.coefficients[:, 0], runs.inputs, np.arange(steps), self.dt)
+        if self.readout is None or runs.outputs is None:
+            kept, discarded = np.split(runs.coefficients, [rank], 2)
+            misses = kept - self._decoded(candidates, course).reshape(-1, *kept.shape)
+            squares = (misses**2).sum(3) + (discarded**2).sum(2) + runs.outside
+            errors = squares.mean(2) / runs.variance
+        else:
+            fitted = self._run(candidates, self.sampled.course, "none")[..., 0]
+            weights = self._read_out(self.readout, fitted)[1].weights
+            states = self._run(candidates, course, "none")[..., 0]
+            outputs = self.readout.terms(states, np.roll(course.inputs, 1, 0))[..., 0] @ weights
+            misses = runs.outputs - outputs.reshape(-1, *runs.outputs.shape)
+            errors = (misses[:, :, 1:] ** 2).sum(3).mean(2)
+        return np.fmin(errors, self.settings.network.worst_run)
+
+    def output_prices(self, candidates: Candidates) -> np.ndarray:
+        """`(candidate,)`: the part of the loss that pays for the terms of the output equation."""
+        if self.readout is None:
+            return np.zeros(len(candidates))
+        states = self._run(candidates, self.sampled.course, "none")[..., 0]
+        return self._read_out(self.readout, states)[1].price
+
     def promising(self, model: Candidates, count: int) -> np.ndarray:
         weights = self.library.weights(model.support)
         if weights.size <= count:
             return np.ones_like(weights)
         traces = [self._trace(model, *pair) for pair in zip(self.groups, self.shares, strict=True)]
-        readout = self.subspace.frames(model.nuisance)[: self.subspace.rank]
         is_affine = self.offer.simple & (self.offer.complexity <= 1)
-        gains = screening.gains(traces, readout, is_affine, self.settings.network.probes)
+        gains = screening.gains(traces, is_affine, self.settings.network.probes)
         return highest(np.where(weights, -1.0, gains), count)
 
     def guesses(self, frame: np.ndarray) -> Guesses:
@@ -203,9 +249,34 @@ class Latent(Objective):
 
     def _decoded(self, candidates: Candidates, course: Course) -> np.ndarray:
         """The recorded states as coefficients of the kept modes, `(candidate, row, mode)`."""
-        rank, frames = self.subspace.rank, self.subspace.frames(candidates.nuisance)
         states = self._run(candidates, course, "none")[..., 0]
-        return states @ frames[:, :rank] + frames[:, rank : rank + 1]
+        return self.subspace.decode(self.subspace.frames(candidates.nuisance), states)
+
+    def _read_out(
+        self, readout: Readout, states: Array, has_slopes: bool = False
+    ) -> tuple[Array, Solved]:
+        """The weighted terms of the output equation at the sampled states, and its best weights."""
+        sampled = self.sampled
+        terms = readout.terms(states, sampled.drives.reshape(states.shape[1], -1), has_slopes)
+        terms *= sent_to(device_of(terms), sampled.output_roots.reshape(-1, 1, 1))
+        return terms, readout.solve(terms[..., 0], sampled.weighted_outputs)
+
+    def _output_rows(self, readout: Readout, runs: Array) -> tuple[OutputRows, np.ndarray]:
+        """Also the price of each candidate's output equation. ∂y/∂θ = (∂y/∂x) (∂x/∂θ)."""
+        terms, solved = self._read_out(readout, runs[..., 0], has_slopes=True)
+        device, sampled = device_of(runs), self.sampled
+        outputs = sent_to(device, solved.weights.swapaxes(1, 2))[:, None] @ terms
+        table = outputs[..., 1:] @ runs
+        table[..., 0] = sent_to(device, sampled.weighted_outputs) - outputs[..., 0]
+        lead, is_used = (len(runs), *sampled.roots.shape[:2]), solved.weights.any((0, 2))
+        is_used[0] = True
+        used = np.flatnonzero(is_used)
+        rows = OutputRows(
+            table.reshape(*lead, *table.shape[2:]),
+            terms[:, :, sent_to(device, used), 0].reshape(*lead, -1),
+            solved.inverses[:, :, used[:, None], used],
+        )
+        return rows, solved.price
 
     def _trace(self, model: Candidates, group: Projected, share: float) -> screening.Trace:
         rank, (count, steps, _) = self.subspace.rank, group.inputs.shape
@@ -214,8 +285,20 @@ class Latent(Objective):
             self._run(model[None], course, "none")[0, ..., 0],
             self.subspace.frames(model.nuisance),
         )
-        root = (share / (count * steps * group.variance)) ** 0.5
-        decoded = (states @ frame[:rank] + frame[rank]).reshape(count, steps, rank)
+        root = (share / (count * steps)) ** 0.5
+        state_root = root * (self._state_share / group.variance) ** 0.5
+        decoded = self.subspace.decode(frame, states).reshape(count, steps, rank)
+        residuals = state_root * (group.coefficients[..., :rank] - decoded)
+        slopes = state_root * frame[:rank]
+        if self.readout is not None and group.outputs is not None:
+            drives = np.roll(course.inputs, 1, 0)
+            terms = self.readout.terms(states[None], drives, has_slopes=True)[0]
+            truth = group.outputs.reshape(len(states), -1)
+            weights = self.readout.solve(terms[None, ..., 0], truth).weights[0]
+            outputs = (terms.swapaxes(1, 2) @ weights).reshape(count, steps, 1 + rank, -1)
+            residuals = np.concatenate([residuals, root * (group.outputs - outputs[:, :, 0])], 2)
+            slopes = np.broadcast_to(slopes, (count, steps, rank, rank))
+            slopes = np.concatenate([slopes, root * outputs[:, :, 1:]], 3)
         # A run of two samples from every state but the last gives the Jacobian of one step.
         rows = np.flatnonzero(np.arange(len(states)) % steps < steps - 1)
         stepped = self._roll_out(
@@ -224,12 +307,12 @@ class Latent(Objective):
         points = states[rows], course.times[rows], course.inputs[rows]
         every = np.ones(len(self.library.terms), bool)
         return screening.Trace(
-            root * (group.coefficients[..., :rank] - decoded),
+            residuals,
+            slopes,
             stepped[0, 1::2, :, 1:].reshape(count, steps - 1, rank, rank),
             term_values(self.library, model.parameters, every, *points).reshape(
                 count, steps - 1, -1
             ),
-            root,
         )
 
     def _without_the_frame(
@@ -240,13 +323,13 @@ class Latent(Objective):
         xp, device, count = namespace(own), device_of(own), len(frames)
         foresight = frames[:, self.subspace.rank + 1 :].reshape(count, -1)
         first = self.nuisance_count - foresight.shape[1]
-        own[:, 0, 0] += sent_to(device, settings.encoder_ridge * (foresight**2).sum(1))
-        mixed[:, first:, 0] -= sent_to(device, settings.encoder_ridge * foresight)
+        own[:, 0, 0] += sent_to(device, self._encoder_ridge * (foresight**2).sum(1))
+        mixed[:, first:, 0] -= sent_to(device, self._encoder_ridge * foresight)
         loss = on_host(own[:, 0, 0]).copy()
         if not self.has_free_frame:
             return Linearisation(loss, on_host(own), np.zeros(mixed.shape))
         diagonal = xp.einsum("cii->ci", inner)
-        diagonal[:, first:] += settings.encoder_ridge
+        diagonal[:, first:] += self._encoder_ridge
         diagonal *= sent_to(device, 1 + settings.frame_damping + damping[:, None])
         diagonal += 1e-12 * diagonal.mean(1)[:, None] + 1e-300
         is_finite = xp.isfinite(diagonal.sum(1))

@@ -25,6 +25,27 @@ class Projected:
     outside: np.ndarray  # (run, time) squared distance from the span of the modes
     inputs: np.ndarray  # (run, time, input)
     variance: float
+    # (run, time, output) after each step, with unit variance in all; none if the state is the target
+    outputs: np.ndarray | None = None
+
+    def __len__(self) -> int:
+        return len(self.inputs)
+
+    def __getitem__(self, runs: np.ndarray) -> "Projected":
+        outputs = None if self.outputs is None else self.outputs[runs]
+        parts = self.coefficients[runs], self.outside[runs], self.inputs[runs]
+        return Projected(*parts, self.variance, outputs)
+
+    def __add__(self, other: "Projected") -> "Projected":
+        """In the units of the first."""
+        pairs = (self.outputs, other.outputs)
+        return Projected(
+            np.vstack([self.coefficients, other.coefficients]),
+            np.vstack([self.outside, other.outside]),
+            np.vstack([self.inputs, other.inputs]),
+            self.variance,
+            np.vstack([own for own in pairs if own is not None]) if pairs[0] is not None else None,
+        )
 
 
 @dataclass(frozen=True, eq=False)
@@ -107,6 +128,11 @@ class Subspace:
         kept = coefficients[:, :rank] - frames[..., rank : rank + 1, :]
         kept = kept + coefficients[:, rank : self.width] @ frames[..., rank + 1 :, :]
         return kept @ self.inverse_readouts(frames)
+
+    def decode(self, frames: np.ndarray, coordinates: np.ndarray) -> np.ndarray:
+        """`(..., sample, kept mode)` for `(..., sample, coordinate)`."""
+        rank = self.rank
+        return coordinates @ frames[..., :rank, :] + frames[..., rank : rank + 1, :]
 
     def basis(self, frame: np.ndarray) -> Basis:
         rank, modes = self.rank, self.modes.basis

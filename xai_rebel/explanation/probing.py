@@ -13,6 +13,7 @@ from xai_rebel.core.errors import InputError
 from xai_rebel.core.placement import Placement
 from xai_rebel.core.system import System
 from xai_rebel.core.trajectories import Trajectories
+from xai_rebel.explanation import stimuli
 from xai_rebel.fitting.holdout import FOLDS, portion
 from xai_rebel.fitting.settings import Settings
 
@@ -23,8 +24,8 @@ PORTIONS: dict[Purpose, tuple[float, float]] = {
     "test": (0.8, 1.0),
 }
 FEWEST_STEPS = 12
-# Limits on what is kept in memory: numbers and trials of a recording, and runs from given starts.
-MOST_NUMBERS, FEWEST_TRIALS, MOST_OWN_RUNS = 25_000_000, 10, 32
+# Limits on what is kept in memory: numbers and trials of a recording.
+MOST_NUMBERS, FEWEST_TRIALS = 25_000_000, 10
 
 
 @dataclass(frozen=True)
@@ -64,7 +65,7 @@ class Experiment:
     ) -> None:
         self.network, self.fate, self.rng, self.dt = network, fate, rng, network.dt
         self.settings = settings or Settings()
-        self._placement, self.held = Placement(network), usual_input(recorded)
+        self._placement, self.held = Placement(network), stimuli.usual_input(recorded)
         self._settings, self._given_starts = self.settings.network, starts
         self.is_driven = self.held is not None
         self.is_chaotic = fate.verdict == "chaos" and not self.is_driven
@@ -74,7 +75,8 @@ class Experiment:
         self.start = trials[0].states[0, 0]
         self.own_start = self.start if starts is None else self._own_start()
         self._longest = max(trial.states.shape[1] for trial in trials)
-        self._trials = _split(trials) if self.is_driven else dict.fromkeys(PORTIONS, trials)
+        self.has_held_out = self.is_driven or len(trials) >= self._settings.many_starts
+        self._trials = _split(trials) if self.has_held_out else dict.fromkeys(PORTIONS, trials)
         shortest = min(max(trial.states.shape[1] for trial in own) for own in self._trials.values())
         if shortest < (4 if self.is_driven else FEWEST_STEPS):
             raise InputError(
@@ -99,19 +101,37 @@ class Experiment:
 
     @property
     def shares(self) -> tuple[float, float]:
-        """Of the long runs and the restarts in a loss. The restarts cover many given starts."""
-        share = self._settings.long_share
-        has_many = self._start_count > self._settings.long_samples // self.steps
-        return (1 - share, share) if has_many else (share, 1 - share)
+        """Of the long runs and the others in a loss."""
+        return self._settings.long_share, 1 - self._settings.long_share
+
+    @property
+    def budget(self) -> int:
+        """The steps of all long runs for one purpose."""
+        return self._settings.long_samples
+
+    @cached_property
+    def is_graded(self) -> np.ndarray:
+        inputs = np.hstack([trial.inputs[:, :-1] for trial in self._trials["training"]])
+        return stimuli.graded(self.network, inputs, self.settings.output.most_levels)
 
     def training(self) -> list[Runs]:
-        """The long runs and the restarts to fit."""
-        settings, long = self._settings, self.long("training")
-        count = int(np.clip(self._start_count, settings.training_runs, settings.reserve_runs))
-        restarts = self.restarts("training", count)
+        """The long runs and the others to fit."""
+        long, others = self.long("training"), self.others("training", self._settings.training_runs)
         if resting := self.resting:  # the given inputs may never let the network come to rest
             long += resting[: max(len(long.states) // 2, 1), : long.states.shape[1]]
-        return [long, restarts]
+        return [long, others]
+
+    def others(self, purpose: Purpose, count: int) -> Runs:
+        """Runs beside the long ones, which keep equations from fitting those alone."""
+        return self.restarts(purpose, count)
+
+    def varied(self, trials: Runs, slower: float, gains: np.ndarray | float) -> Runs:
+        """The trials again, slower and with their graded inputs multiplied, unless they diverge."""
+        strengths = np.where(self.is_graded, np.reshape(gains, (-1, 1, 1)), 1.0)
+        inputs = stimuli.slowed(trials.inputs, slower) * strengths
+        runs = self.run(trials.states[:, 0], inputs.shape[1], inputs)
+        is_finite = np.isfinite(runs.states[:, -1]).all(1)
+        return runs[is_finite] if is_finite.any() else trials
 
     def run(self, starts: np.ndarray, steps: int, inputs: np.ndarray | None = None) -> Runs:
         """Without inputs, the equations get none either."""
@@ -129,23 +149,14 @@ class Experiment:
 
         Without inputs there are none to hold out, so validation runs leave from nudged starts.
         """
-        trials, budget = self._trials[purpose], self._settings.long_samples
-        steps = min(
-            self.steps, int(np.percentile([t.states.shape[1] for t in trials], 50, method="higher"))
-        )
-        pieces = [
-            trial[:, first : first + steps]
-            for trial in trials
-            for first in range(0, trial.states.shape[1] - steps + 1, steps)
-        ]
-        chosen = [pieces[k] for k in spread_out(len(pieces), budget // steps or 1)]
-        runs = sum(chosen[1:], chosen[0])
-        if purpose == "validation" and not self.is_driven:
-            count = max(self._settings.validation_long_runs, len(chosen))
+        runs = self._pieces(purpose)
+        count, steps, _ = runs.states.shape
+        if purpose == "validation" and not self.has_held_out:
+            count = max(self._settings.validation_long_runs, count)
             starts = np.resize(runs.states[:, 0], (count, len(self.start)))
-            return self._nudged(starts, self._settings.validation_nudge, steps, None)
-        spare = 2 * budget // self.steps
-        if self.is_driven and purpose != "test" and len(chosen) * steps < budget // 2:
+            return self._nudged(starts, self._settings.validation_nudge * self._spread, steps, None)
+        spare = 2 * self._settings.long_samples // self.steps
+        if self.is_driven and purpose == "training" and count * steps < self._settings.long_samples // 2:
             # Too few inputs were given to fit on, but the network can be asked about others.
             starts = np.resize(runs.states[:, 0], (spare or 1, len(self.start)))
             steps = min(self.steps, max(2 * steps, self._longest))
@@ -161,14 +172,10 @@ class Experiment:
         picks = np.searchsorted(chances.cumsum(), (np.arange(count) + rng.random(count)) / count)
         starts = states[picks.clip(max=len(states) - 1)]
         starts[0] = states[0]
-        if len(self.late):
-            later = np.arange(1, count, settings.late_every)
-            starts[later] = self.late[rng.integers(len(self.late), size=len(later))]
-        if self._given_starts is not None and self._start_count > 1:
-            given = min(self._start_count, int(settings.given_share * count))
-            starts[spread_out(count, given)] = rng.choice(self._given_starts, given, replace=False)
+        starts = self._with_late_states(starts, purpose)
         inputs = self._spliced_inputs(purpose, count, self.restart_steps)
-        return self._nudged(starts, nudge or settings.nudge, self.restart_steps, inputs)
+        nudges = (nudge or settings.nudge) * self._spread
+        return self._nudged(starts, nudges, self.restart_steps, inputs)
 
     @cached_property
     def resting(self) -> Runs | None:
@@ -195,15 +202,31 @@ class Experiment:
         sizes = late_size(runs.states)
         return runs[np.abs(sizes - sizes[0]) <= self._settings.same_size * sizes[0]]
 
-    @property
-    def _start_count(self) -> int:
-        return 1 if self._given_starts is None else len(self._given_starts)
+    def _pieces(self, purpose: Purpose) -> Runs:
+        """Equally long stretches of the trials, as many as the budget allows."""
+        trials = self._trials[purpose]
+        usual = int(np.percentile([t.states.shape[1] for t in trials], 50, method="higher"))
+        steps = min(self.steps, usual)
+        pieces = [
+            trial[:, first : first + steps]
+            for trial in trials
+            for first in range(0, trial.states.shape[1] - steps + 1, steps)
+        ]
+        chosen = [pieces[k] for k in spread_out(len(pieces), self.budget // steps or 1)]
+        return Runs(np.vstack([r.states for r in chosen]), np.vstack([r.inputs for r in chosen]))
+
+    def _with_late_states(self, starts: np.ndarray, purpose: Purpose) -> np.ndarray:
+        """Some of the starts move to the attractor, if the network keeps moving."""
+        starts, later = starts.copy(), np.arange(1, len(starts), self._settings.late_every)
+        if len(self.late):
+            starts[later] = self.late[self.rng.integers(len(self.late), size=len(later))]
+        return starts
 
     def _nudged(
-        self, starts: np.ndarray, nudge: float, steps: int, inputs: np.ndarray | None
+        self, starts: np.ndarray, nudges: np.ndarray, steps: int, inputs: np.ndarray | None
     ) -> Runs:
-        """As far as most of them stay near the network's runs, and without the others."""
-        sizes = nudge * self.rng.random((len(starts), 1)) * self._spread
+        """By up to each unit's nudge. Runs last while most stay near the network's; the rest go."""
+        sizes = self.rng.random((len(starts), 1)) * nudges
         runs = self.run(starts + sizes * self.rng.normal(size=starts.shape), steps, inputs)
         stays = np.linalg.norm(runs.states - self._centre, axis=2) < self._reach
         steps = max(int(np.median(np.cumprod(stays, axis=1).sum(1))), 2)
@@ -224,7 +247,6 @@ class Experiment:
                 for start, trial in zip(starts, trials, strict=True)
             ]
         starts = self._own_start()[None] if starts is None else starts
-        starts = starts[spread_out(len(starts), MOST_OWN_RUNS)]
         # Chaotic runs are fitted in short pieces, which should cover the attractor.
         steps = max(steps, 4 * self._settings.settling_steps * self.is_chaotic // len(starts))
         runs = self.run(starts, steps)
@@ -263,46 +285,16 @@ class Experiment:
         return far if is_cheap else 4 * self._settings.settling_steps
 
     def _spliced_inputs(self, purpose: Purpose, count: int, steps: int) -> np.ndarray | None:
-        """New input sequences, joined from random stretches of the given ones."""
         if not self.is_driven:
             return None
         drives = [trial.inputs[0, :-1] for trial in self._trials[purpose]]
-        lengths = np.array(list(map(len, drives)))
-        stretch = int(np.clip(lengths.sum() // 8, 1, min(lengths.max(), steps)))
-        places = (lengths - stretch + 1).clip(0)
-        trials = self.rng.choice(len(drives), count * -(-steps // stretch), p=places / places.sum())
-        firsts = self.rng.integers(places[trials])
-        pieces = [
-            drives[k][first : first + stretch] for k, first in zip(trials, firsts, strict=True)
-        ]
-        spliced = np.reshape(pieces, (count, -1, drives[0].shape[1]))[:, :steps].copy()
-        if purpose != "test" and not _is_one_hot(spliced):
-            # Only by moving correlated inputs apart can one learn which of them acts.
-            alike = (
-                np.abs(np.atleast_2d(np.corrcoef(spliced.reshape(count * steps, -1).T)))
-                > self._settings.correlated
-            )
-            for channel in np.flatnonzero(np.tril(alike, -1).any(1)):
-                spliced[count // 4 :, :, channel] = self.rng.permutation(spliced[..., channel])[
-                    count // 4 :
-                ]
-        return spliced
+        inputs = stimuli.spliced(drives, count, steps, self.rng)
+        return inputs if purpose == "test" else self._moved_apart(inputs)
 
-
-def usual_input(recorded: Trajectories | None) -> np.ndarray | None:
-    """The median input, or the commonest if they are categories and the median is none of them."""
-    if recorded is None or not recorded.input_names:
-        return None
-    rows = torch.cat([trial[: max(len(trial) - 1, 1)] for trial in recorded.inputs]).cpu().numpy()
-    median = np.percentile(rows, 50, axis=0, method="lower")
-    if not _is_one_hot(rows) or (rows == median).all(1).any():
-        return median
-    kinds, counts = np.unique(rows, axis=0, return_counts=True)
-    return kinds[counts.argmax()]
-
-
-def _is_one_hot(inputs: np.ndarray) -> bool:
-    return bool(np.count_nonzero(inputs, axis=-1).max() <= 1)
+    def _moved_apart(self, inputs: np.ndarray) -> np.ndarray:
+        if stimuli.is_one_hot(inputs) or self.network.token_table() is not None:
+            return inputs
+        return stimuli.decorrelated(inputs, self._settings.correlated, self.rng)
 
 
 def affordable(recorded: Trajectories) -> Trajectories:

@@ -1,8 +1,9 @@
 """The terms on offer for a network, and the price that keeps them few."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
-from functools import cached_property
+from dataclasses import dataclass, replace
+from functools import cached_property, partial
+from itertools import chain, combinations_with_replacement
 
 import numpy as np
 import torch
@@ -10,11 +11,12 @@ from sympy import Expr
 
 from xai_rebel.core import terms as families
 from xai_rebel.core.library import Library, relu
-from xai_rebel.core.terms import Offer, Terms
+from xai_rebel.core.terms import Context, Offer, Terms
+from xai_rebel.explanation.interactions import Interactions
 from xai_rebel.fitting.criterion import Criterion, by_parameter
 from xai_rebel.fitting.settings import NetworkSettings
 
-LEADERS, MOST_KINDS = 3, 256
+LEADERS, MOST_COUPLED, MOST_KINDS = 3, 7, 256
 
 
 @dataclass(frozen=True, eq=False)
@@ -42,23 +44,44 @@ class Readability(Criterion):
         return settings.price * (loss / settings.term_worth + np.log(loss + settings.least_loss))
 
 
-def default_terms(width: int) -> Terms:
-    if width > 7:
-        return (
-            families.polynomials(1)
-            + Terms((_around_the_leaders,), "leading products")
-            + families.tanh()
-        )
-    return families.polynomials(4 if width <= 3 else 3) + families.tanh() + families.relu()
+def default_terms(interactions: Interactions) -> Terms:
+    return Terms((_of_the_coordinates, partial(_with_inputs, interactions)), "default")
 
 
-def _around_the_leaders(context: families.Context) -> Iterator[tuple[Expr, float]]:
-    """With many coordinates, only the strongest few and the inputs multiply the others."""
-    x, u = ([v.x for v in variables] for variables in (context.states, context.inputs))
-    yield from ((a * b, 2) for a in x[:LEADERS] + u for b in x + u)
+def _of_the_coordinates(context: Context) -> Iterator[tuple[Expr, float]]:
+    """With many coordinates, only the strongest few multiply the others."""
+    own = replace(context, inputs=[])
+    x, degree = [v.x for v in own.states], 4 if len(context.variables) <= 3 else 3
+    if len(x) <= MOST_COUPLED:
+        terms = families.polynomials(degree) + families.tanh() + families.relu()
+        yield from chain.from_iterable(family(own) for family in terms.families)
+        return
+    terms = families.polynomials(1) + families.tanh()
+    yield from chain.from_iterable(family(own) for family in terms.families)
+    yield from ((a * b, 2) for a in x[:LEADERS] for b in x)
     yield from ((a**2 * b, 3) for a in x[:LEADERS] for b in x[:LEADERS])
-    yield from ((a**2 * b, 3) for a in u for b in x[:LEADERS])
     yield from ((term, cost) for a in x for term, cost in ((a**3, 3), (relu(a), 2)))
+
+
+def _with_inputs(interactions: Interactions, context: Context) -> Iterator[tuple[Expr, float]]:
+    """Only the powers and products of inputs that the network was found to form."""
+    x, u = ([v.x for v in variables] for variables in (context.states, context.inputs))
+    is_small = len(context.variables) <= MOST_COUPLED
+    yield from ((a, 1) for a in u)
+    for i, j in interactions.pairs:
+        yield u[i] * u[j], 2
+        if is_small and {i, j} <= set(interactions.gated):
+            yield from ((u[i] * u[j] * a, 3) for a in x)
+    for i in interactions.gated:
+        yield from ((u[i] * a, 2) for a in x)
+        if is_small:
+            yield from ((u[i] * a * b, 3) for a, b in combinations_with_replacement(x, 2))
+    for i in interactions.curved:
+        own = replace(context, states=[], inputs=[context.inputs[i]])
+        terms = families.polynomials(3) + families.tanh() + families.relu()
+        yield from chain.from_iterable(family(own) for family in terms.families)
+        if i in interactions.gated:
+            yield from ((u[i] ** 2 * a, 3) for a in x[:LEADERS])
 
 
 def distinct_under(inputs: np.ndarray, offer: Offer) -> Offer:

@@ -82,12 +82,11 @@ class Explanation(OnAFront[Reduced]):
         """`(channel or token, input)`: the equations' input is u @ it, or the token's row."""
         if self.directions is None:
             return torch.eye(len(self.system.input_names), dtype=torch.float64)
-        table = self.network.token_table()
-        return self.directions if table is None else table @ self.directions
+        return self.directions.matrix if self.directions.values is None else self.directions.values
 
     def encode_inputs(self, inputs: Tensor) -> Tensor:
         """From the network's `(..., input)` to the equations'."""
-        return inputs if self.directions is None else inputs @ self.directions.to(inputs)
+        return inputs if self.directions is None else self.directions(inputs)
 
     @property
     def reduced_runs(self) -> Trajectories:

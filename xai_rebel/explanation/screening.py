@@ -13,38 +13,34 @@ import numpy as np
 class Trace(NamedTuple):
     """A model's runs, step by step. Everything has leading axes `(run, time)`."""
 
-    residuals: np.ndarray  # (..., mode), weighted
+    residuals: np.ndarray  # (..., measure), weighted
+    slopes: np.ndarray  # (..., coordinate, measure) of the measures, weighted; may be constant
     jacobians: np.ndarray  # (..., next coordinate, coordinate); one step fewer, as have the terms
     terms: np.ndarray  # (..., term)
-    root: float  # the square root of a sample's weight
 
 
-def gains(
-    traces: list[Trace], readout: np.ndarray, is_affine: np.ndarray, probes: int
-) -> np.ndarray:
+def gains(traces: list[Trace], is_affine: np.ndarray, probes: int) -> np.ndarray:
     """`(equation, term)`. `is_affine` masks the constant and the linear terms.
 
     A change of coordinates can do much of what those terms do, so the others count only with the
     part that is not affine.
     """
     rng = np.random.default_rng(0)
-    adjoints = np.vstack([_adjoints(trace, readout, probes, rng) for trace in traces])
+    adjoints = np.vstack([_adjoints(trace, probes, rng) for trace in traces])
     terms = np.vstack([trace.terms.reshape(-1, len(is_affine)) for trace in traces])
     terms = np.where(np.isfinite(terms.sum(0)), terms, 0.0)
     affine = terms[:, is_affine]
     fitted = np.linalg.pinv(affine.T @ affine, hermitian=True) @ (affine.T @ terms)
     products = (terms - affine @ (fitted * ~is_affine)).T @ adjoints
-    products = products.reshape(len(is_affine), len(readout), 1 + probes)
+    products = products.reshape(len(is_affine), -1, 1 + probes)
     return np.nan_to_num(products[..., 0] ** 2 / np.mean(products[..., 1:] ** 2, 2)).T
 
 
-def _adjoints(
-    trace: Trace, readout: np.ndarray, probes: int, rng: np.random.Generator
-) -> np.ndarray:
+def _adjoints(trace: Trace, probes: int, rng: np.random.Generator) -> np.ndarray:
     """λₜ₊₁ with a row for each step, and columns `(coordinate, residual or probe)`."""
     signs = 2.0 * rng.integers(2, size=(*trace.residuals.shape, probes), dtype=bool) - 1
-    sources = trace.root * np.concatenate([trace.residuals[..., None], signs], 3)
-    adjoints, backward = readout @ sources, trace.jacobians.swapaxes(2, 3)
+    sources = np.concatenate([trace.residuals[..., None], signs], 3)
+    adjoints, backward = trace.slopes @ sources, trace.jacobians.swapaxes(2, 3)
     for time in range(adjoints.shape[1] - 2, 0, -1):
         adjoints[:, time] += backward[:, time] @ adjoints[:, time + 1]
-    return adjoints[:, 1:].reshape(-1, len(readout) * (1 + probes))
+    return adjoints[:, 1:].reshape(-1, adjoints.shape[2] * (1 + probes))

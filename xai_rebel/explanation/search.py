@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
+from functools import cached_property
 
 import numpy as np
 import torch
@@ -16,12 +17,14 @@ from xai_rebel.core.terms import Offer, Terms
 from xai_rebel.core.threads import in_threads
 from xai_rebel.explanation import coordinates
 from xai_rebel.explanation.fate import Fate
-from xai_rebel.explanation.fidelity import errors_per_run, predict
+from xai_rebel.explanation.designs import Forecasts
+from xai_rebel.explanation.interactions import Interactions
 from xai_rebel.explanation.latent import Latent
-from xai_rebel.explanation.modes import MOST_MODES, Modes, Subspace
+from xai_rebel.explanation.modes import Modes, Projected, Subspace
 from xai_rebel.explanation.probing import Experiment, Runs
 from xai_rebel.explanation.readability import Readability, default_terms, distinct_under
-from xai_rebel.explanation.target import Target
+from xai_rebel.explanation.projection import Projection
+from xai_rebel.explanation.readout import Readout
 from xai_rebel.fitting import search
 from xai_rebel.fitting.front import Front
 from xai_rebel.fitting.population import Candidates
@@ -41,33 +44,67 @@ class Options:
     seed: int
 
 
+@dataclass(frozen=True, eq=False)
+class Found:
+    """The model at one place of a front, as equations that run from the network's `start`."""
+
+    front: Reduction
+    place: int
+    start: np.ndarray
+
+    @cached_property
+    def basis(self) -> Basis:
+        subspace = self.front.objective.subspace
+        return subspace.basis(subspace.frames(self.front.models.nuisance[self.place]))
+
+    @cached_property
+    def system(self) -> Equations:
+        objective, model = self.front.objective, self.front.models[self.place]
+        readout = objective.subspace.frames(model.nuisance)[: objective.subspace.rank]
+        scale = objective.spread / np.linalg.norm(readout, axis=1).clip(1e-300)
+        expansion = Expansion.from_parameters(objective.library, model.parameters)
+        first = self.basis.encode(torch.from_numpy(self.start))
+        return Equations(expansion, objective.kind, objective.dt, first, scale)
+
+
 def search_fronts(
-    experiment: Experiment, groups: list[Runs], target: Target, options: Options
+    experiment: Experiment, groups: list[Runs], project: Projection, options: Options
 ) -> list[Reduction]:
-    """A front for each number of modes that was tried, fitted to the long runs and restarts."""
-    settings = experiment.settings.network
-    reserve = experiment.restarts("training", settings.reserve_runs)
-    width = (options.modes or MOST_MODES) + settings.encoder_modes
-    modes = Modes.of(groups, target.metric, options.modes or 1, width)
-    projected = tuple(map(modes.project, groups))
-    fate = Fate.of(experiment, modes, reserve, projected[0].variance)
+    """A front for each number of modes that was tried, fitted to the training `groups`."""
+    settings, modes = experiment.settings.network, project.modes
+    reserve = project(experiment.others("training", settings.reserve_runs))
+    projected = tuple(map(project, groups))
+    fate = Fate.of(experiment, project, reserve, projected[0].variance)
+    input_names = experiment.network.input_names if experiment.is_driven else ()
+    interactions = Interactions.unknown(projected[0].inputs.shape[2])
+    if project.directions is not None:
+        input_names = project.directions.names
+    elif experiment.is_driven and options.terms is None:
+        interactions = Interactions.asked(experiment, groups[0], modes)
+
+    def objective(rank: int) -> Latent:
+        terms = options.terms or default_terms(interactions)
+        offer, readout = _offer(terms, rank, input_names, projected), None
+        width = rank + settings.encoder_modes
+        if (outputs := projected[0].outputs) is not None:
+            own, reads_input = experiment.settings.output, experiment.network.reads_input
+            readout = Readout.of(offer.library, reads_input, outputs.shape[2], own)
+            width = max(width, own.encoder_width * isinstance(experiment, Forecasts))
+        return Latent(
+            offer,
+            options.kind,
+            experiment.dt,
+            Subspace(modes, rank, min(width, len(modes.basis.decoder))),
+            projected,
+            experiment.shares,
+            fate,
+            options.has_free_frame,
+            experiment.settings,
+            readout,
+        )
 
     def begun(ranks: Sequence[int]) -> list[Reduction]:
-        objectives = [
-            Latent(
-                _offer(experiment, groups, rank, options),
-                options.kind,
-                experiment.dt,
-                Subspace(modes, rank, min(rank + settings.encoder_modes, len(modes.basis.decoder))),
-                projected,
-                experiment.shares,
-                fate,
-                options.has_free_frame,
-                experiment.settings,
-            )
-            for rank in ranks
-        ]
-        return _begun(objectives, experiment, options.seed)
+        return _begun(list(map(objective, ranks)), experiment, options.seed)
 
     report_progress("Searching modes and thresholds", 0.1)
     ranks, first = _ranks(modes, experiment, options)
@@ -84,7 +121,7 @@ def search_fronts(
     report_progress("Adding and pruning terms", 0.45)
     fronts[:1] = search.improve(fronts[:1], settings.moves)
     report_progress("Refitting where the network disagrees", 0.7)
-    fronts[0] = _with_counterexamples(fronts[0], experiment, groups, reserve, target)
+    fronts[0] = _with_counterexamples(fronts[0], reserve)
     if options.modes is None and ranks[0] > settings.small_rank:
         fronts += begun([settings.small_rank])
     # Smaller models for the front, which `max_terms` and `pick` may ask for.
@@ -92,17 +129,6 @@ def search_fronts(
     smallest = [int(fronts[0].sizes.argmin())]
     fronts[:1] = search.shrink(fronts[:1], smallest, settings.regression_iterations)
     return fronts
-
-
-def reduced(objective: Latent, model: Candidates, start: np.ndarray) -> tuple[Equations, Basis]:
-    frame, subspace = objective.subspace.frames(model.nuisance), objective.subspace
-    basis, expansion = (
-        subspace.basis(frame),
-        Expansion.from_parameters(objective.library, model.parameters),
-    )
-    scale = objective.spread / np.linalg.norm(frame[: subspace.rank], axis=1).clip(1e-300)
-    first = basis.encode(torch.from_numpy(start))
-    return Equations(expansion, objective.kind, objective.dt, first, scale), basis
 
 
 def _ranks(modes: Modes, experiment: Experiment, options: Options) -> tuple[list[int], list[int]]:
@@ -126,7 +152,10 @@ def _may_win(fronts: Mapping[int, Reduction], ranks: list[int], modes: Modes) ->
     leader, criterion = fronts[number], fronts[number].criterion
     objective, settings = leader.objective, leader.objective.settings
     lost = (1 - modes.basis.energies.numpy().cumsum())[np.array(ranks) - 1].clip(0)
-    lost *= objective.sampled.lost / max(lost[number], 1e-300) if lost[number] > 0 else 1.0
+    if objective.readout is not None:  # any of the output's error may be for want of a mode
+        lost *= leader.best.loss * settings.output.lost_to_modes / max(lost[number], 1e-300)
+    elif lost[number] > 0:
+        lost *= objective.sampled.lost / lost[number]
     alpha = settings.rebel.alpha
     error = leader.best.loss + (1 - alpha) / alpha * leader.distances[0] - lost[number]
     cost = criterion.cost(leader.best.support) * np.array(ranks) / ranks[number]
@@ -136,18 +165,17 @@ def _may_win(fronts: Mapping[int, Reduction], ranks: list[int], modes: Modes) ->
     return is_open
 
 
-def _offer(experiment: Experiment, groups: list[Runs], rank: int, options: Options) -> Offer:
-    input_names = experiment.network.input_names if experiment.is_driven else ()
+def _offer(
+    terms: Terms, rank: int, input_names: tuple[str, ...], groups: Sequence[Projected]
+) -> Offer:
     names = identifiers(numbered("x", rank), input_names)
     # Inputs keep their own units, and their zero.
     size = np.append(np.full(rank, COORDINATE_RANGE), np.abs(groups[0].inputs).max((0, 1)) + 1e-12)
-    terms = options.terms or default_terms(rank + len(input_names))
     offer = terms.offer(names, input_names, np.stack([-size, size]), 1.0)
     if not input_names:
         return offer
-    return distinct_under(
-        np.vstack([r.inputs.reshape(-1, len(input_names)) for r in groups]), offer
-    )
+    rows = [runs.inputs[:, :-1].reshape(-1, len(input_names)) for runs in groups]
+    return distinct_under(np.vstack(rows), offer)
 
 
 def _begun(objectives: list[Latent], experiment: Experiment, seed: int) -> list[Reduction]:
@@ -223,21 +251,17 @@ def _family(front: Reduction) -> Family:
     return Family(front, front.best, lambda: front.objective.promising(front.best, count))
 
 
-def _with_counterexamples(
-    front: Reduction, experiment: Experiment, groups: list[Runs], reserve: Runs, target: Target
-) -> Reduction:
+def _with_counterexamples(front: Reduction, reserve: Projected) -> Reduction:
     """Adds runs on which the best model fails, if it fails on a few and not on most."""
-    objective, settings = front.objective, experiment.settings.network
-    predicted = predict(*reduced(objective, front.best, experiment.own_start), reserve)
-    misses = errors_per_run(target.seen(reserve), target.view(predicted))
+    objective, settings = front.objective, front.objective.settings.network
+    [misses], (long, others) = objective.errors_per_run(front.models[:1], reserve), objective.groups
     least_mean, most_median = settings.counterexample_errors
-    is_alike = reserve.states.shape[1] == groups[1].states.shape[1]
+    is_alike = reserve.inputs.shape[1] == others.inputs.shape[1]
     if not (is_alike and misses.mean() > least_mean and np.median(misses) < most_median):
         return front
     # The very worst are often starts on which the network itself is unpredictable.
     worst = np.argsort(-misses)[: 2 * settings.counterexamples : 2]
-    restarts = objective.subspace.modes.project(groups[1] + reserve[worst])
-    wider = Front.empty(replace(objective, groups=(objective.groups[0], restarts)), front.criterion)
+    wider = Front.empty(replace(objective, groups=(long, others + reserve[worst])), front.criterion)
     by_size = front.by_size()
     places = [*sorted(by_size.values())[: settings.refitted_models], by_size[min(by_size)]]
     [wider], _ = search.fit([wider], [front.models[places].distinct()], settings.moves.iterations)

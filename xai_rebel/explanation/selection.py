@@ -3,65 +3,54 @@
 import numpy as np
 
 from xai_rebel.analysis.verdict import long_run
-from xai_rebel.core.equations import Equations
-from xai_rebel.core.pod import Basis
-from xai_rebel.explanation.fidelity import errors_per_run, predict
 from xai_rebel.explanation.probing import Experiment
-from xai_rebel.explanation.search import Reduction, reduced
-from xai_rebel.explanation.target import Target
+from xai_rebel.explanation.projection import Projection
+from xai_rebel.explanation.search import Found, Reduction
 from xai_rebel.fitting.front import trade_offs
 
 
 def choose(
-    experiment: Experiment, target: Target, fronts: list[Reduction]
-) -> tuple[list[tuple[Equations, Basis]], int]:
+    experiment: Experiment, project: Projection, fronts: list[Reduction]
+) -> tuple[list[Found], int]:
     """The front of size against validation error, and the index of its best trade."""
     settings = experiment.settings.network
-    groups = (
-        experiment.long("validation"),
-        experiment.restarts("validation", settings.validation_runs),
-    )
-    truths = [target.seen(runs) for runs in groups]
-    models, errors, scores = [], [], []
+    long = project(experiment.long("validation"))
+    others = project(experiment.others("validation", settings.validation_runs))
+    found, errors, scores = [], [], []
     for front in fronts:
         leading = front.ranked()[: settings.chaotic_finalists * experiment.is_chaotic]
-        places, own = sorted({*front.by_size().values(), *leading}), np.full(len(front), np.inf)
-        for place in places:
-            models.append(reduced(front.objective, front.models[place], experiment.own_start))
-            long, restarts = (
-                errors_per_run(truth, target.view(predict(*models[-1], runs)))
-                for runs, truth in zip(groups, truths, strict=True)
-            )
-            own[place] = _validation_error(experiment, long, restarts)
+        places = np.array(sorted({*front.by_size().values(), *leading}))
+        objective, models, own = front.objective, front.models[places], np.full(len(front), np.inf)
+        own[places] = _validation_errors(
+            experiment, *(objective.errors_per_run(models, runs) for runs in (long, others))
+        )
+        found += [Found(front, place, experiment.own_start) for place in places]
         errors += own[places].tolist()
+        own[places] += objective.output_prices(models)
         scores += front.scores_at(own, experiment.settings.rebel.alpha)[places].tolist()
-    systems = [system for system, _ in models]
-    sizes, winner = (
-        np.array([system.size for system in systems]),
-        _winner(experiment, systems, scores),
-    )
+    sizes = np.array([one.front.sizes[one.place] for one in found])
+    winner = _winner(experiment, found, scores)
     kept = trade_offs(sizes, np.array(errors), winner, settings.front_step)
     evenly = np.linspace(0, len(kept) - 1, settings.front_size - 1).round().astype(int)
     kept = [k for place, k in enumerate(kept) if place in evenly or k == winner]
-    return [models[k] for k in kept], kept.index(winner)
+    return [found[k] for k in kept], kept.index(winner)
 
 
-def _validation_error(experiment: Experiment, long: np.ndarray, restarts: np.ndarray) -> float:
-    """From each run's error.
+def _validation_errors(experiment: Experiment, long: np.ndarray, others: np.ndarray) -> np.ndarray:
+    """From the `(candidate, run)` errors.
 
-    Without inputs, a nudge can send a long run of the network on quite another course. Such runs
-    favour equations that merely decay, so there the median counts.
+    A nudge can send a network's own long run on quite another course. Such runs favour equations
+    that merely decay, so there the median counts.
     """
-    long, restarts = (x.clip(max=experiment.settings.network.worst_run) for x in (long, restarts))
-    typical = long.mean() if experiment.is_driven else np.median(long)
-    return float(np.dot(experiment.shares, (typical, restarts.mean())))
+    typical = long.mean(1) if experiment.has_held_out else np.median(long, 1)
+    return np.dot(experiment.shares, (typical, others.mean(1)))
 
 
-def _winner(experiment: Experiment, systems: list[Equations], scores: list[float]) -> int:
+def _winner(experiment: Experiment, found: list[Found], scores: list[float]) -> int:
     """A cloud of states cannot tell chaos from a long cycle that visits the same places."""
     order, verdict = np.argsort(scores, kind="stable").tolist(), experiment.fate.verdict
     if experiment.is_driven or verdict in ("divergent", "undecided"):
         return order[0]
     limit = scores[order[0]] + experiment.settings.network.wrong_fate
-    alike = (k for k in order if scores[k] < limit and long_run(systems[k]).verdict == verdict)
+    alike = (k for k in order if scores[k] < limit and long_run(found[k].system).verdict == verdict)
     return next(alike, order[0])

@@ -1,7 +1,7 @@
 """What the equations are to reproduce: the network's state, or its output."""
 
 from dataclasses import dataclass
-from typing import Any, Literal
+from typing import Literal
 
 import numpy as np
 import torch
@@ -9,6 +9,7 @@ from torch import Tensor
 
 from xai_rebel.core.distances import spread_out
 from xai_rebel.core.errors import InputError
+from xai_rebel.core.pod import pod
 from xai_rebel.core.system import System
 from xai_rebel.explanation.probing import Experiment, Runs
 from xai_rebel.networks.network import led_to
@@ -31,8 +32,7 @@ class Target:
     network: System
     scales: np.ndarray | None = None  # (output,)
     metric: np.ndarray | None = None  # (unit, direction)
-    # (sample, input): stand-ins, for comparing states whose own inputs are not at hand
-    inputs: np.ndarray | None = None
+    components: np.ndarray | None = None  # (output, component) what a fit sees of the outputs
 
     @classmethod
     def of(cls, name: TargetName, experiment: Experiment, runs: Runs) -> "Target":
@@ -40,7 +40,8 @@ class Target:
         if name == "state":
             return cls(network)
         inputs = led_to(torch.from_numpy(runs.inputs))
-        outputs = observed(network, torch.from_numpy(runs.states), inputs).flatten(0, 1).numpy()
+        outputs = observed(network, torch.from_numpy(runs.states), inputs)[:, 1:]
+        outputs = outputs.flatten(0, 1).numpy()
         scales = outputs.std(0)
         varies = scales > 1e-12 * np.abs(outputs).max(0, initial=0.0)
         if not varies.any():
@@ -49,24 +50,22 @@ class Target:
             )
         scales[~varies] = np.inf
         metric = _output_metric(experiment, runs, scales)
-        return cls(network, scales, metric, inputs.flatten(0, 1).numpy())
+        components, most = np.eye(len(scales))[:, varies], experiment.settings.output.components
+        if varies.sum() > most:
+            components = pod(outputs / scales, most).encoder.numpy()
+        return cls(network, scales, metric, components)
 
     @property
     def name(self) -> TargetName:
         return "state" if self.scales is None else "output"
 
-    def view(self, states: np.ndarray, inputs: np.ndarray | None = None) -> np.ndarray:
+    def view(self, states: np.ndarray, inputs: np.ndarray) -> np.ndarray:
         """What is compared of `(run, time, unit)` states, under the inputs of their runs."""
-        if self.scales is None or self.inputs is None:
+        if self.scales is None:
             return states
-        if inputs is None:
-            inputs = np.resize(self.inputs, (*states.shape[:2], self.inputs.shape[1]))
         given = torch.from_numpy(states), led_to(torch.from_numpy(inputs))
         outputs = observed(self.network, *given).numpy() / self.scales
         return np.where(np.isfinite(states).all(2, keepdims=True), outputs, np.nan)
-
-    def seen(self, runs: Runs) -> Runs:
-        return runs if self.scales is None else Runs(self.view(runs.states), runs.inputs)
 
 
 def observed(network: System, states: Tensor, inputs: Tensor | None = None) -> Tensor:
@@ -75,16 +74,16 @@ def observed(network: System, states: Tensor, inputs: Tensor | None = None) -> T
         return read_out(network, states.to(network.start), inputs).cpu()
 
 
-def read_out(network: Any, states: Tensor, inputs: Tensor | None) -> Tensor:
-    if inputs is not None and inputs.shape[-1] and getattr(network, "reads_input", False):
+def read_out(network: System, states: Tensor, inputs: Tensor | None) -> Tensor:
+    if inputs is not None and inputs.shape[-1] and network.reads_input:
         return network.observe(states, inputs.to(states))
-    return network.observe(states) if hasattr(network, "observe") else states[..., :0]
+    return network.observe(states)
 
 
 def _output_metric(experiment: Experiment, runs: Runs, scales: np.ndarray) -> np.ndarray:
     """With random signs s, the gradient g of Σ s·y has E[g gᵀ] = Σ JᵀJ: one backward pass does."""
     network, (count, length, units) = experiment.network, runs.states.shape
-    steps = min(experiment.settings.network.effect_steps, length // 2)
+    steps = min(experiment.settings.output.effect_steps, length // 2)
     picks = np.resize(spread_out(count * (length - steps), GRADIENTS), GRADIENTS)
     run, time = np.divmod(picks, length - steps)
     inputs = torch.from_numpy(runs.inputs[run[:, None], time[:, None] + np.arange(steps)])

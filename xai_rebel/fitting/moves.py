@@ -16,6 +16,7 @@ from xai_rebel.fitting.criterion import Criterion
 from xai_rebel.fitting.objective import Objective
 from xai_rebel.fitting.population import Candidates
 from xai_rebel.fitting.solver import LEAST_DAMPING, marquardt_step, moved
+from xai_rebel.fitting.sweeps import sweep
 
 NO_TERM = -1
 # A swap's loss is a difference of numbers as large as the drop's. This share of them is rounding.
@@ -128,7 +129,7 @@ class Moves:
                 break
             chosen = gains[going].argmax(1)
             for proposal, column in zip(going, chosen, strict=True):
-                _sweep(S[proposal], 1 + column)
+                sweep(S[proposal], 1 + column)
             is_used[going, chosen] ^= True
         weights = np.zeros((len(every), len(self.model.support)), bool)
         weights[:, self.columns] = is_used
@@ -141,7 +142,7 @@ class Moves:
         for own in weights:
             left = 1 + np.flatnonzero(is_left)
             drop = left[np.argmin(S[0, left] ** 2 / np.abs(S[left, left]))]
-            _sweep(S, drop)
+            sweep(S, drop)
             is_left[drop - 1] = False
             own[self.columns] = is_left
         return self.library.support(self.library.weights(weights[counts - 1]))
@@ -197,11 +198,3 @@ class Moves:
         S[:, used] = S[used].T
         S[np.ix_(used, used)] = -root @ root.T
         return S
-
-
-def _sweep(S: np.ndarray, k: int) -> None:
-    """In place. A negative pivot marks a column in use, for which the sweep is the reverse one."""
-    pivot, row = S[k, k], S[k].copy()
-    S -= np.outer(row, row / pivot)
-    S[k] = S[:, k] = row / abs(pivot)
-    S[k, k] = -1 / pivot

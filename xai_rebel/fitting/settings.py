@@ -253,9 +253,8 @@ class NetworkSettings:
     nudge: float = 0.2
     # The share of those starts that follow the speed, since a brief transient holds much variance.
     by_speed: float = 0.3
-    # One in this many lies on the attractor; at most this share are starts that the user gave.
+    # One in this many lies on the attractor.
     late_every: int = 5
-    given_share: float = 0.75
     # Inputs that correlate more than this are shuffled apart.
     correlated: float = 0.5
     # Steps of all long runs together, and their share of the loss.
@@ -276,8 +275,14 @@ class NetworkSettings:
     # Steps of the runs on which a model must stay bounded: one long, and many from reserve starts.
     far_steps: int = 20_000
     reserve_steps: int = 40
-    # For target="output": steps over which a state's effect on later outputs is followed.
-    effect_steps: int = 20
+    # Steps of the runs to reproduce, from the network's own start and from each of many starts.
+    steps: int = 400
+    forecast_steps: int = 25
+    # Starts are many from the first number on. At most the second are used, and nudged by up to
+    # so many of their own standard deviations.
+    many_starts: int = 20
+    most_starts: int = 480
+    start_nudge: float = 0.4
     # Numbers of modes: the usual largest, and further ones that only the encoder sees. The
     # smallest holds this share of the variance; no mode with less than `least_energy` is kept.
     usual_modes: int = 10
@@ -379,6 +384,42 @@ class NetworkSettings:
 
 
 @dataclass(frozen=True)
+class OutputSettings:
+    """For equations that are fitted to a network's output."""
+
+    # The weight of the balanced coordinates' own error beside the output's.
+    state_share: float = 0.1
+    # Steps over which a state's effect on later outputs is followed.
+    effect_steps: int = 20
+    # Steps of all the trials or forecasts that are fitted, and of those to choose and to test by.
+    fitted_samples: int = 6000
+    # Many outputs are fitted through this many principal components.
+    components: int = 16
+    # The share of an output's error that is put down to the modes left out.
+    lost_to_modes: float = 0.5
+    # From many starts, the encoder sees at least this many modes.
+    encoder_width: int = 20
+    # A term of an output equation is worth its place if it explains this share of that output's
+    # variance, or this multiple of it if it is not linear. Beyond a few outputs it needs less.
+    readout_worth: float = 0.002
+    curve_price: float = 1.5
+    few_outputs: int = 3
+    most_readout_terms: int = 26
+    # Varied trials are so much slower, or stronger and weaker, and have this share of the loss.
+    slower: float = 1.5
+    stronger: float = 1.4
+    varied_runs: int = 18
+    varied_share: float = 0.15
+    # An input with more values than this is graded, and can be made stronger.
+    most_levels: int = 3
+    # The network is asked how inputs combine over so many steps from so many states. Terms are
+    # offered for a combination that has this share of all that the inputs do.
+    asked_steps: int = 6
+    asked_states: int = 48
+    least_interaction: float = 0.005
+
+
+@dataclass(frozen=True)
 class DriftSettings:
     # Each weight's prior allows its term this many times the typical rate of change, so it barely
     # binds even where terms must cancel, as powers of a variable far from zero do.
@@ -403,6 +444,7 @@ class Settings:
     data: DataSettings = DataSettings()
     series: SeriesSettings = SeriesSettings()
     network: NetworkSettings = NetworkSettings()
+    output: OutputSettings = OutputSettings()
     drift: DriftSettings = DriftSettings()
 
 

@@ -1,0 +1,75 @@
+"""Experiments that stay where a network works: on its trials, or near the states of its data."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from xai_rebel.core.distances import spread_out
+from xai_rebel.core.trajectories import Trajectories
+from xai_rebel.explanation.probing import Experiment, Purpose, Runs
+
+
+class Trials(Experiment):
+    """The given trials as they are, and slower, stronger and weaker versions of them.
+
+    A network's answers mean nothing from states or under inputs that its task never gives it.
+    """
+
+    @property
+    def shares(self) -> tuple[float, float]:
+        return 1 - self.settings.output.varied_share, self.settings.output.varied_share
+
+    @property
+    def budget(self) -> int:
+        return self.settings.output.fitted_samples
+
+    def training(self) -> list[Runs]:
+        return [self.long("training"), self.others("training", self.settings.output.varied_runs)]
+
+    def others(self, purpose: Purpose, count: int) -> Runs:
+        """Slower trials, of which a third are stronger too, and a third weaker."""
+        settings, trials = self.settings.output, self.long(purpose)
+        count = min(count, max(int(self.budget / settings.slower / trials.states.shape[1]), 3))
+        trials = trials[np.resize(self.rng.permutation(len(trials.states)), count)]
+        gains = np.resize([1.0, settings.stronger, 1 / settings.stronger], count)
+        if purpose != "test":
+            trials = replace(trials, inputs=self._moved_apart(trials.inputs))
+        return self.varied(trials, settings.slower, gains)
+
+
+class Forecasts(Experiment):
+    """Short runs from each of many starts, which are split between the purposes.
+
+    Long runs would soon leave the states that were asked about, and all end alike.
+    """
+
+    @property
+    def shares(self) -> tuple[float, float]:
+        return 0.5, 0.5
+
+    def training(self) -> list[Runs]:
+        long = self.long("training")
+        return [long, self.others("training", self.budget // self.steps)]
+
+    def long(self, purpose: Purpose) -> Runs:
+        return self._pieces(purpose)
+
+    def restarts(self, purpose: Purpose, count: int, nudge: float | None = None) -> Runs:
+        starts = np.array([trial.states[0, 0] for trial in self._trials[purpose]])
+        picks = np.resize(self.rng.permutation(len(starts)), count)
+        picked = self._with_late_states(starts[picks], purpose)
+        inputs = self._spliced_inputs(purpose, count, self.steps)
+        nudges = (nudge or self._settings.start_nudge) * starts.std(0)
+        return self._nudged(picked, nudges, self.steps, inputs)
+
+    def _first_trials(self, recorded: Trajectories | None, steps: int) -> list[Runs]:
+        """Each start gets the inputs at its own place in the recording, as inferred states do."""
+        assert self._given_starts is not None
+        places = spread_out(len(self._given_starts), self._settings.most_starts)
+        inputs = None
+        if recorded is not None and self.is_driven:
+            rows = np.vstack([trial.cpu().numpy() for trial in recorded.inputs])
+            firsts = places * len(rows) // len(self._given_starts)
+            inputs = rows[(firsts[:, None] + np.arange(steps)) % len(rows)]
+        runs = self.run(self._given_starts[places], steps, inputs)
+        return [runs[k : k + 1] for k in range(len(places))]
