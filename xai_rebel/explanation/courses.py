@@ -65,7 +65,7 @@ class Sampled:
     lost: float  # the share that lies outside the kept modes
     outputs: np.ndarray  # (segment, sample, output), if they are fitted
     output_roots: np.ndarray  # (segment, sample, 1)
-    drives: np.ndarray  # (segment, sample, input) the inputs that led to each sample
+    drives: np.ndarray  # (row, input) the inputs that led to each sample
 
     @classmethod
     def of(
@@ -106,7 +106,7 @@ class Sampled:
                     outputs[picked].reshape(*by_segment, -1),
                     # A model gives no output before its first step.
                     np.sqrt(evenly * (times > 0)).reshape(*by_segment, 1),
-                    group.inputs[picked[0], (times - 1).clip(0)].reshape(*by_segment, -1),
+                    group.inputs[picked[0], (times - 1).clip(0)].reshape(times.size, -1),
                 )
             )
         return sum(parts[1:], parts[0])

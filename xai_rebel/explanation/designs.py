@@ -23,6 +23,10 @@ class Trials(Experiment):
     def budget(self) -> int:
         return self.settings.output.fitted_samples
 
+    @property
+    def fate_weight(self) -> float:
+        return self.settings.output.fate_weight
+
     def training(self) -> list[Runs]:
         return [self.long("training"), self.others("training", self.settings.output.varied_runs)]
 
@@ -35,6 +39,11 @@ class Trials(Experiment):
         if purpose != "test":
             trials = replace(trials, inputs=self._moved_apart(trials.inputs))
         return self.varied(trials, settings.slower, gains)
+
+    @property
+    def _may_move(self) -> np.ndarray:
+        """Cues that exclude each other must go on doing so."""
+        return self.is_graded
 
 
 class Forecasts(Experiment):

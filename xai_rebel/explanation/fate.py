@@ -1,6 +1,6 @@
 """The long runs that show what becomes of equations, and the attractor to hold them to."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -27,12 +27,15 @@ class Fate:
     is_at_rest: bool = False
     settling: Course | None = None
     sizes: np.ndarray | None = None
+    weight: float = 1.0
 
     @classmethod
     def of(cls, experiment: Experiment, project: Projection, reserve: Projected, variance: float) -> "Fate":
         modes = project.modes
         if experiment.is_driven:
-            return cls._driven(experiment, project, reserve, variance)
+            return replace(
+                cls._driven(experiment, project, reserve, variance), weight=experiment.fate_weight
+            )
         if experiment.fate.verdict == "divergent":
             return cls()
         settings, rebel, dt = experiment.settings.network, experiment.settings.rebel, experiment.dt

@@ -16,7 +16,6 @@ from typing import NamedTuple
 import numpy as np
 
 from xai_rebel.core.arrays import Array, device_of, namespace, sent_to
-from xai_rebel.explanation.courses import Sampled
 
 
 class NormalEquations(NamedTuple):
@@ -36,20 +35,24 @@ class OutputRows(NamedTuple):
 
 
 def normal_equations(
-    sampled: Sampled,
+    targets: np.ndarray,
+    roots: np.ndarray,
     runs: Array,
     frames: np.ndarray,
     inverses: np.ndarray,
     levers: np.ndarray,
     outputs: OutputRows | None = None,
 ) -> NormalEquations:
-    """For `runs` `(candidate, row, coordinate, column)`, and `levers` `(candidate, segment, a)`."""
+    """For `runs` `(candidate, row, coordinate, column)`, and `levers` `(candidate, segment, a)`.
+
+    `targets` and `roots` are a Sampled's, the second with a leading candidate axis.
+    """
     xp, device, (count, _, rank, width) = namespace(runs), device_of(runs), runs.shape
-    (segments, length, _), rows = sampled.targets.shape, frames.shape[1]
+    (segments, length, _), rows = targets.shape, frames.shape[1]
     own_columns = np.r_[0, 1 + rank : width]
     targets, roots, frames, inverses, levers, own_columns = (
         sent_to(device, x)
-        for x in (sampled.targets, sampled.roots, frames, inverses, levers, own_columns)
+        for x in (targets, roots, frames, inverses, levers, own_columns)
     )
     runs = runs.reshape(count, segments, length, rank, width)
     readers = xp.concatenate([runs[..., 0], xp.ones_like(runs[..., :1, 0])], -1) * roots

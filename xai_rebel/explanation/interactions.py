@@ -6,7 +6,7 @@ f(a′, b′) − f(a′, b) − f(a, b′) + f(a, b) vanishes. Likewise f is af
 the mean of f(a) and f(a′), and the state gates a if f(a′) − f(a) differs from state to state.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import combinations
 
 import numpy as np
@@ -30,42 +30,59 @@ class Interactions:
 
     @classmethod
     def asked(cls, experiment: Experiment, runs: Runs, modes: Modes) -> "Interactions":
-        settings, rng, (count, length, width) = (
-            experiment.settings.output,
-            experiment.rng,
-            runs.inputs.shape,
-        )
-        steps = min(settings.asked_steps, length - 1)
-        run, time = _where_inputs_differ(runs.inputs, steps, settings.asked_states, rng)
-        window = time[:, None] + np.arange(steps + 1)
-        own = runs.inputs[run[:, None], window]
-        other = runs.inputs[rng.integers(count, size=len(run))[:, None], rng.permutation(window)]
-        starts, channel = runs.states[run, time], np.eye(width)
+        """Curves show in one step and gates in a few, but a slow cue needs a whole trial."""
+        settings, width = experiment.settings.output, runs.inputs.shape[2]
+        channels, pairs = np.eye(width), list(combinations(range(width), 2))
 
-        def led(shares: np.ndarray, starts: np.ndarray = starts) -> np.ndarray:
-            """`(mixture, start, mode)`, for each channel's share of the other inputs."""
-            inputs = (own + shares[:, None, None] * (other - own)).reshape(-1, steps + 1, width)
-            ends = experiment.run(np.tile(starts, (len(shares), 1)), steps + 1, inputs).states
-            return np.nan_to_num(modes.encode(ends[:, -1])).reshape(len(shares), len(starts), -1)
+        def mattering(differences: np.ndarray, effects: np.ndarray) -> np.ndarray:
+            squares = (differences**2).sum((1, 2))
+            return np.flatnonzero(squares > settings.least_interaction * (effects**2).sum())
 
-        pairs = list(combinations(range(width), 2))
-        both = np.array([channel[i] + channel[j] for i, j in pairs]).reshape(-1, width)
-        here = led(np.vstack([np.zeros(width), channel, channel / 2, both]))
-        single, halfway, double = np.split(here[1:] - here[0], [width, 2 * width])
-        elsewhere = led(np.vstack([np.zeros(width), channel]), rng.permutation(starts))
-        effects = (single**2).sum((1, 2))
+        swap = _Swap.of(experiment, modes, runs, 1, settings.asked_states)
+        single, halfway = swap.effects(channels), swap.effects(channels / 2)
+        curved = mattering((2 * halfway - single) * experiment.is_graded[:, None, None], single)
 
-        def matters(differences: np.ndarray) -> np.ndarray:
-            return (differences**2).sum((-2, -1)) > settings.least_interaction * effects.sum()
+        swap = _Swap.of(experiment, modes, runs, settings.asked_steps, settings.asked_states)
+        single = swap.effects(channels)
+        elsewhere = replace(swap, starts=experiment.rng.permutation(swap.starts)).effects(channels)
+        gated = mattering(elsewhere - single, single)
 
-        is_curved = matters(2 * halfway - single) & experiment.is_graded
-        is_gated = matters(elsewhere[1:] - elsewhere[0] - single)
-        mixed = {(i, j): d - single[i] - single[j] for (i, j), d in zip(pairs, double, strict=True)}
-        return cls(
-            tuple(np.flatnonzero(is_curved).tolist()),
-            tuple(np.flatnonzero(is_gated).tolist()),
-            tuple(pair for pair in pairs if matters(mixed[pair])),
-        )
+        if pairs:
+            swap = _Swap.of(experiment, modes, runs, runs.inputs.shape[1], settings.asked_trials)
+            effects = swap.effects(np.vstack([channels, channels[pairs, :].sum(1)]))
+            single, double = np.split(effects, [width])
+            pairs = [pairs[k] for k in mattering(double - single[pairs, :].sum(1), single)]
+        return cls(tuple(curved.tolist()), tuple(gated.tolist()), tuple(pairs))
+
+
+@dataclass(frozen=True)
+class _Swap:
+    """Stretches of runs, with their `own` inputs and `other` ones, both `(run, time, input)`."""
+
+    experiment: Experiment
+    modes: Modes
+    starts: np.ndarray
+    own: np.ndarray
+    other: np.ndarray
+
+    @classmethod
+    def of(
+        cls, experiment: Experiment, modes: Modes, runs: Runs, steps: int, count: int
+    ) -> "_Swap":
+        steps = min(steps, runs.inputs.shape[1] - 1)
+        run, time = _where_inputs_differ(runs.inputs, steps, 2 * count, experiment.rng)
+        inputs = runs.inputs[run[:, None], time[:, None] + np.arange(steps + 1)]
+        starts = runs.states[run[:count], time[:count]]
+        return cls(experiment, modes, starts, inputs[:count], inputs[count:])
+
+    def effects(self, shares: np.ndarray) -> np.ndarray:
+        """`(mixture, sample, mode)`: what changes with each channel's share of the other inputs."""
+        shares = np.vstack([0 * shares[:1], shares])
+        inputs = np.vstack(self.own + shares[:, None, None] * (self.other - self.own))
+        runs = self.experiment.run(np.tile(self.starts, (len(shares), 1)), inputs.shape[1], inputs)
+        modes = np.nan_to_num(self.modes.encode(runs.states))
+        modes = modes.reshape(len(shares), -1, modes.shape[2])
+        return modes[1:] - modes[0]
 
 
 def _where_inputs_differ(

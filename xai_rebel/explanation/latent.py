@@ -13,9 +13,10 @@ from xai_rebel.core.library import Library
 from xai_rebel.core.system import Kind
 from xai_rebel.core.terms import Offer
 from xai_rebel.explanation import screening
+from xai_rebel.explanation.answers import Answers
 from xai_rebel.explanation.courses import Course, Sampled
 from xai_rebel.explanation.fate import Fate
-from xai_rebel.explanation.frames import NormalEquations, OutputRows, normal_equations
+from xai_rebel.explanation.frames import NormalEquations, normal_equations
 from xai_rebel.explanation.lasting import LinearPart, size_misses, size_slopes
 from xai_rebel.explanation.modes import Projected, Subspace
 from xai_rebel.explanation.readout import Readout, Solved
@@ -51,6 +52,8 @@ class Latent(Objective):
     settings: Settings
     readout: Readout | None = None
     horizon: int | None = None
+    # A penalty on the weights could be lowered without end by rescaling the coordinates.
+    keeps_scale: bool = False
 
     @cached_property
     def library(self) -> Library:  # type: ignore[override]
@@ -98,15 +101,12 @@ class Latent(Objective):
         return rolled + products + self.nuisance_count**3 / 200 + 50_000
 
     def losses(self, candidates: Candidates) -> np.ndarray:
-        sampled, frames = self.sampled, self.subspace.frames(candidates.nuisance)
-        coordinates = self._run(candidates, sampled.course, "none")[..., 0]
-        states = self.subspace.decode(frames, coordinates)
-        misses = (sampled.targets - states.reshape(-1, *sampled.targets.shape)) * sampled.roots
-        foresight = frames[:, self.subspace.rank + 1 :]
-        ridge = self._encoder_ridge * (foresight**2).sum((1, 2))
-        lasting = (self._lasting_misses(candidates) ** 2).sum(1)
-        outputs = 0.0 if self.readout is None else self._read_out(self.readout, coordinates)[1].loss
-        return (misses**2).sum((1, 2, 3)) + outputs + ridge + lasting + self._lost
+        frames = self.subspace.frames(candidates.nuisance)
+        states = self._run(candidates, self.sampled.course, "none")[..., 0]
+        squares, answers = self._squares(frames, states), self._answers
+        misfit = answers.judge(answers.terms(states), squares).loss if answers else squares.sum(1)
+        ridge = self._encoder_ridge * (frames[:, self.subspace.rank + 1 :] ** 2).sum((1, 2))
+        return misfit + ridge + (self._lasting_misses(candidates) ** 2).sum(1) + self._lost
 
     def linearise(self, candidates: Candidates, damping: np.ndarray) -> Linearisation:
         subspace, sampled = self.subspace, self.sampled
@@ -115,12 +115,18 @@ class Latent(Objective):
         discarded = np.tile(starts[:, subspace.rank : subspace.width], (len(frames), 1, 1))
         levers = np.concatenate([-encoded, -np.ones_like(encoded[..., :1]), discarded], 2)
         runs = self._run(candidates, sampled.course, "all")
-        inverses = subspace.inverse_readouts(frames)
-        rows, price = (None, 0.0) if self.readout is None else self._output_rows(self.readout, runs)
-        normal = normal_equations(sampled, runs, frames, inverses, levers[:, sampled.owners], rows)
+        problem = runs, frames, subspace.inverse_readouts(frames), levers[:, sampled.owners]
+        if answers := self._answers:
+            terms = answers.terms(runs[..., 0], has_slopes=True)
+            judged = answers.judge(terms, self._squares(frames, on_host(runs[..., 0])))
+            rows, roots = answers.rows(terms, runs, judged), sampled.roots * judged.roots
+            normal = normal_equations(sampled.targets, roots, *problem, rows)
+            normal.own[:, 0, 0] = sent_to(device_of(runs), judged.loss)
+        else:
+            normal = normal_equations(sampled.targets, sampled.roots[None], *problem)
         local = self._without_the_frame(normal, frames, damping)
         lasting = self._lasting_gram(candidates, local.gram.shape[1])
-        lasting[:, 0, 0] += self._lost + price
+        lasting[:, 0, 0] += self._lost
         return Linearisation(local.loss + lasting[:, 0, 0], local.gram + lasting, local.response)
 
     def distances(self, candidates: Candidates) -> np.ndarray:
@@ -134,32 +140,31 @@ class Latent(Objective):
         for course in fate.bounded:
             is_finite = np.isfinite(self._decoded(candidates, course)).all((1, 2))
             distances[~is_finite] = self.settings.rebel.largest_distance
-        return distances
+        return fate.weight * distances
 
     def errors_per_run(self, candidates: Candidates, runs: Projected) -> np.ndarray:
         """`(candidate, run)`: the target's 1 − R² on other runs, at most `worst_run`."""
         rank, (count, steps, _) = self.subspace.rank, runs.inputs.shape
         course = Course.of(runs.coefficients[:, 0], runs.inputs, np.arange(steps), self.dt)
-        if self.readout is None or runs.outputs is None:
+        if self._answers is None or runs.outputs is None:
             kept, discarded = np.split(runs.coefficients, [rank], 2)
             misses = kept - self._decoded(candidates, course).reshape(-1, *kept.shape)
             squares = (misses**2).sum(3) + (discarded**2).sum(2) + runs.outside
             errors = squares.mean(2) / runs.variance
         else:
-            fitted = self._run(candidates, self.sampled.course, "none")[..., 0]
-            weights = self._read_out(self.readout, fitted)[1].weights
+            weights = self._output_equations(candidates, self._answers).weights
             states = self._run(candidates, course, "none")[..., 0]
-            outputs = self.readout.terms(states, np.roll(course.inputs, 1, 0))[..., 0] @ weights
+            terms = self._answers.readout.terms(states, np.roll(course.inputs, 1, 0))
+            outputs = terms[..., 0] @ weights
             misses = runs.outputs - outputs.reshape(-1, *runs.outputs.shape)
             errors = (misses[:, :, 1:] ** 2).sum(3).mean(2)
         return np.fmin(errors, self.settings.network.worst_run)
 
     def output_prices(self, candidates: Candidates) -> np.ndarray:
         """`(candidate,)`: the part of the loss that pays for the terms of the output equation."""
-        if self.readout is None:
+        if self._answers is None:
             return np.zeros(len(candidates))
-        states = self._run(candidates, self.sampled.course, "none")[..., 0]
-        return self._read_out(self.readout, states)[1].price
+        return self._output_equations(candidates, self._answers).price
 
     def promising(self, model: Candidates, count: int) -> np.ndarray:
         weights = self.library.weights(model.support)
@@ -252,31 +257,20 @@ class Latent(Objective):
         states = self._run(candidates, course, "none")[..., 0]
         return self.subspace.decode(self.subspace.frames(candidates.nuisance), states)
 
-    def _read_out(
-        self, readout: Readout, states: Array, has_slopes: bool = False
-    ) -> tuple[Array, Solved]:
-        """The weighted terms of the output equation at the sampled states, and its best weights."""
-        sampled = self.sampled
-        terms = readout.terms(states, sampled.drives.reshape(states.shape[1], -1), has_slopes)
-        terms *= sent_to(device_of(terms), sampled.output_roots.reshape(-1, 1, 1))
-        return terms, readout.solve(terms[..., 0], sampled.weighted_outputs)
+    @cached_property
+    def _answers(self) -> Answers | None:
+        return self.readout and Answers(self.readout, self.sampled, self.settings.output.outlier)
 
-    def _output_rows(self, readout: Readout, runs: Array) -> tuple[OutputRows, np.ndarray]:
-        """Also the price of each candidate's output equation. ∂y/∂θ = (∂y/∂x) (∂x/∂θ)."""
-        terms, solved = self._read_out(readout, runs[..., 0], has_slopes=True)
-        device, sampled = device_of(runs), self.sampled
-        outputs = sent_to(device, solved.weights.swapaxes(1, 2))[:, None] @ terms
-        table = outputs[..., 1:] @ runs
-        table[..., 0] = sent_to(device, sampled.weighted_outputs) - outputs[..., 0]
-        lead, is_used = (len(runs), *sampled.roots.shape[:2]), solved.weights.any((0, 2))
-        is_used[0] = True
-        used = np.flatnonzero(is_used)
-        rows = OutputRows(
-            table.reshape(*lead, *table.shape[2:]),
-            terms[:, :, sent_to(device, used), 0].reshape(*lead, -1),
-            solved.inverses[:, :, used[:, None], used],
-        )
-        return rows, solved.price
+    def _squares(self, frames: np.ndarray, states: np.ndarray) -> np.ndarray:
+        """`(candidate, segment)`: the weighted squared misses of the kept modes."""
+        targets, decoded = self.sampled.targets, self.subspace.decode(frames, states)
+        misses = (targets - decoded.reshape(-1, *targets.shape)) * self.sampled.roots
+        return np.einsum("cstm,cstm->cs", misses, misses)
+
+    def _output_equations(self, candidates: Candidates, answers: Answers) -> Solved:
+        states = self._run(candidates, self.sampled.course, "none")[..., 0]
+        squares = self._squares(self.subspace.frames(candidates.nuisance), states)
+        return answers.judge(answers.terms(states), squares).solved
 
     def _trace(self, model: Candidates, group: Projected, share: float) -> screening.Trace:
         rank, (count, steps, _) = self.subspace.rank, group.inputs.shape
@@ -321,7 +315,8 @@ class Latent(Objective):
         """Adds the ridge on G, and takes the Schur complement of the damped frame's block."""
         settings, (own, mixed, inner) = self.settings.network, normal
         xp, device, count = namespace(own), device_of(own), len(frames)
-        foresight = frames[:, self.subspace.rank + 1 :].reshape(count, -1)
+        rank = self.subspace.rank
+        foresight = frames[:, rank + 1 :].reshape(count, -1)
         first = self.nuisance_count - foresight.shape[1]
         own[:, 0, 0] += sent_to(device, self._encoder_ridge * (foresight**2).sum(1))
         mixed[:, first:, 0] -= sent_to(device, self._encoder_ridge * foresight)
@@ -332,6 +327,10 @@ class Latent(Objective):
         diagonal[:, first:] += self._encoder_ridge
         diagonal *= sent_to(device, 1 + settings.frame_damping + damping[:, None])
         diagonal += 1e-12 * diagonal.mean(1)[:, None] + 1e-300
+        for k in range(rank if self.keeps_scale else 0):
+            row, block = frames[:, k], slice(k * rank, (k + 1) * rank)
+            along = row / (row**2).sum(1, keepdims=True)  # the gradient of ln ‖row‖
+            inner[:, block, block] += sent_to(device, along[:, :, None] * along[:, None])
         is_finite = xp.isfinite(diagonal.sum(1))
         loss[~on_host(is_finite)] = np.inf
         inner[~is_finite] = sent_to(device, np.eye(self.nuisance_count))

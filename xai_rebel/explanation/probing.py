@@ -109,6 +109,11 @@ class Experiment:
         """The steps of all long runs for one purpose."""
         return self._settings.long_samples
 
+    @property
+    def fate_weight(self) -> float:
+        """Of the distance between attractors, beside the error of the runs."""
+        return 1.0
+
     @cached_property
     def is_graded(self) -> np.ndarray:
         inputs = np.hstack([trial.inputs[:, :-1] for trial in self._trials["training"]])
@@ -291,10 +296,14 @@ class Experiment:
         inputs = stimuli.spliced(drives, count, steps, self.rng)
         return inputs if purpose == "test" else self._moved_apart(inputs)
 
+    @property
+    def _may_move(self) -> np.ndarray:
+        return np.ones_like(self.is_graded)
+
     def _moved_apart(self, inputs: np.ndarray) -> np.ndarray:
         if stimuli.is_one_hot(inputs) or self.network.token_table() is not None:
             return inputs
-        return stimuli.decorrelated(inputs, self._settings.correlated, self.rng)
+        return stimuli.decorrelated(inputs, self._may_move, self._settings.correlated, self.rng)
 
 
 def affordable(recorded: Trajectories) -> Trajectories:

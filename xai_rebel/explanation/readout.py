@@ -13,7 +13,7 @@ import sympy
 import torch
 
 from xai_rebel.core import rollout
-from xai_rebel.core.arrays import Array, device_of, on_host, sent_to
+from xai_rebel.core.arrays import Array, device_of, sent_to
 from xai_rebel.core.expansion import Expansion
 from xai_rebel.core.library import Library, relu
 from xai_rebel.fitting.settings import OutputSettings
@@ -25,12 +25,7 @@ class Solved(NamedTuple):
 
     weights: np.ndarray  # (candidate, term, output)
     inverses: np.ndarray  # (candidate, output, term, term) of the Gram matrix of the terms in use
-    misfit: np.ndarray  # (candidate,) the sum of squared residuals
     price: np.ndarray  # (candidate,) of the terms in use
-
-    @property
-    def loss(self) -> np.ndarray:
-        return self.misfit + self.price
 
 
 @dataclass(frozen=True, eq=False)
@@ -53,8 +48,8 @@ class Readout:
         families = (
             [relu(s) for s in x],
             [sympy.tanh(s) for s in x + v],
-            [a * b for a, b in combinations_with_replacement(x + v, 2)],
-            [a * a * b for a, b in product(x + v, repeat=2)],
+            [a * b for a, b in product(x, v)],
+            [a * b for a, b in combinations_with_replacement(v, 2)],
         )
         for family in families:
             if len(terms) + len(family) <= settings.most_readout_terms:
@@ -77,10 +72,10 @@ class Readout:
         terms = rollout.evaluate_terms(program, np.empty(0), *points, has_slopes)
         return terms.reshape(count, rows, len(self.prices), -1)
 
-    def solve(self, values: Array, outputs: np.ndarray) -> Solved:
-        """For `(candidate, row, term)` values and `(row, output)` outputs, both weighted."""
-        products = on_host(values.swapaxes(1, 2) @ sent_to(device_of(values), outputs))
-        grams, squares = on_host(values.swapaxes(1, 2) @ values), (outputs**2).sum(0)
+    def solve(self, values: np.ndarray, outputs: np.ndarray) -> Solved:
+        """For `(candidate, row, term)` values and `(..., row, output)` outputs, both weighted."""
+        products, grams = values.swapaxes(1, 2) @ outputs, values.swapaxes(1, 2) @ values
+        squares = np.einsum("...ro,...ro->...o", outputs, outputs)
         variances = squares - products[:, 0] ** 2 / grams[:, :1, 0]
         count, terms, width = products.shape
         swept, is_used = (
@@ -95,7 +90,6 @@ class Readout:
         return Solved(
             (swept[..., 0, 1:] * is_used).swapaxes(1, 2),
             -swept[..., 1:, 1:] * is_used[..., None] * is_used[..., None, :],
-            swept[..., 0, 0].sum(1),
             (prices * is_used).sum((1, 2)),
         )
 

@@ -44,14 +44,16 @@ def spliced(
     return np.reshape(pieces, (count, -1, drives[0].shape[1]))[:, :steps].copy()
 
 
-def decorrelated(inputs: np.ndarray, limit: float, rng: np.random.Generator) -> np.ndarray:
+def decorrelated(
+    inputs: np.ndarray, may_move: np.ndarray, limit: float, rng: np.random.Generator
+) -> np.ndarray:
     """Only by moving correlated inputs apart can one learn which of them acts.
 
     A quarter of the `(run, time, input)` runs stay as they are.
     """
     inputs, kept = inputs.copy(), len(inputs) // 4
     correlations = np.atleast_2d(np.corrcoef(inputs.reshape(-1, inputs.shape[2]).T))
-    for channel in np.flatnonzero(np.tril(np.abs(correlations) > limit, -1).any(1)):
+    for channel in np.flatnonzero(np.tril(np.abs(correlations) > limit, -1).any(1) & may_move):
         inputs[kept:, :, channel] = rng.permutation(inputs[..., channel])[kept:]
     return inputs
 

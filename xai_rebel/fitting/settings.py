@@ -81,6 +81,19 @@ class Plan:
 
 
 @dataclass(frozen=True)
+class Shrinkage:
+    """One gradual pruning."""
+
+    # The penalty's λ at each stage, and the Levenberg-Marquardt steps of a stage...
+    strengths: tuple[float, ...] = (3e-5, 1e-4, 3e-4, 8e-4)
+    iterations: int = 4
+    # ...unless one gains less than this share of the loss.
+    gain: float = 0.005
+    # A weight has faded when it moves the runs by less than this share of their variance.
+    negligible: float = 1e-4
+
+
+@dataclass(frozen=True)
 class Rounds:
     """The extent of one search over thresholds."""
 
@@ -358,6 +371,7 @@ class NetworkSettings:
     # Dense starts are pruned. In choosing the one to prune, terms count with this weight.
     price_before_pruning: float = 0.25
     pruning: Plan = Plan(budget=float("inf"), stride=0.3, iterations=2)
+    shrinkage: Shrinkage = Shrinkage()
     # The further weights that thresholds may bring in.
     parent_lookahead: int = 24
     # Random residuals from which the effect of each weight on offer is estimated.
@@ -389,6 +403,8 @@ class OutputSettings:
 
     # The weight of the balanced coordinates' own error beside the output's.
     state_share: float = 0.1
+    # A stretch of a run whose error is above this share of the variance counts less and less.
+    outlier: float = 0.3
     # Steps over which a state's effect on later outputs is followed.
     effect_steps: int = 20
     # Steps of all the trials or forecasts that are fitted, and of those to choose and to test by.
@@ -401,21 +417,24 @@ class OutputSettings:
     encoder_width: int = 20
     # A term of an output equation is worth its place if it explains this share of that output's
     # variance, or this multiple of it if it is not linear. Beyond a few outputs it needs less.
-    readout_worth: float = 0.002
+    readout_worth: float = 0.003
     curve_price: float = 1.5
     few_outputs: int = 3
     most_readout_terms: int = 26
+    # The weight of the distance between attractors on trials, which end long before they get there.
+    fate_weight: float = 0.01
     # Varied trials are so much slower, or stronger and weaker, and have this share of the loss.
     slower: float = 1.5
     stronger: float = 1.4
     varied_runs: int = 18
-    varied_share: float = 0.15
+    varied_share: float = 0.1
     # An input with more values than this is graded, and can be made stronger.
     most_levels: int = 3
     # The network is asked how inputs combine over so many steps from so many states. Terms are
     # offered for a combination that has this share of all that the inputs do.
     asked_steps: int = 6
     asked_states: int = 48
+    asked_trials: int = 10
     least_interaction: float = 0.005
 
 
