@@ -13,7 +13,9 @@ from xai_rebel.core import terms as families
 from xai_rebel.core.library import Library, relu
 from xai_rebel.core.terms import Context, Offer, Terms
 from xai_rebel.explanation.interactions import Interactions
+from xai_rebel.explanation.latent import Latent
 from xai_rebel.fitting.criterion import Criterion, by_parameter
+from xai_rebel.fitting.front import Front
 from xai_rebel.fitting.settings import NetworkSettings
 
 LEADERS, MOST_COUPLED, MOST_KINDS = 3, 7, 256
@@ -42,6 +44,9 @@ class Readability(Criterion):
         # The logarithm lets a term that halves a small error pay as well.
         settings, loss = self.settings, np.maximum(loss, 0.0)
         return settings.price * (loss / settings.term_worth + np.log(loss + settings.least_loss))
+
+
+Reduction = Front[Latent, Readability]
 
 
 def default_terms(interactions: Interactions) -> Terms:

@@ -17,12 +17,13 @@ from xai_rebel.core.terms import Offer, Terms
 from xai_rebel.core.threads import in_threads
 from xai_rebel.explanation import coordinates
 from xai_rebel.explanation.fate import Fate
-from xai_rebel.explanation.designs import Forecasts
+from xai_rebel.explanation.designs import Forecasts, Trials
+from xai_rebel.explanation.ascent import ascend
 from xai_rebel.explanation.interactions import Interactions
 from xai_rebel.explanation.latent import Latent
 from xai_rebel.explanation.modes import Modes, Projected, Subspace
 from xai_rebel.explanation.probing import Experiment, Runs
-from xai_rebel.explanation.readability import Readability, default_terms, distinct_under
+from xai_rebel.explanation.readability import Readability, Reduction, default_terms, distinct_under
 from xai_rebel.explanation.projection import Projection
 from xai_rebel.explanation.readout import Readout
 from xai_rebel.fitting import search
@@ -30,7 +31,6 @@ from xai_rebel.fitting.front import Front
 from xai_rebel.fitting.population import Candidates
 from xai_rebel.fitting.rebel import Family, Space, search_thresholds
 
-Reduction = Front[Latent, Readability]
 # Coordinates are scaled to about unit size, so terms are offered for this range of them.
 COORDINATE_RANGE = 3.0
 
@@ -107,6 +107,9 @@ def search_fronts(
         return _begun(list(map(objective, ranks)), experiment, options.seed)
 
     report_progress("Searching modes and thresholds", 0.1)
+    if isinstance(experiment, Trials):
+        ranks = [options.modes] if options.modes else range(1, modes.largest_rank(settings) + 1)
+        return ascend(objective, ranks, experiment, options.seed)
     ranks, first = _ranks(modes, experiment, options)
     space = Space(
         len(ranks),

@@ -436,6 +436,17 @@ class OutputSettings:
     asked_states: int = 48
     asked_trials: int = 10
     least_interaction: float = 0.005
+    enough: float = 0.015
+    fair: float = 0.035
+    first_iterations: int = 4
+    dense_iterations: int = 6
+    most_dense_weights: int = 150
+    shrunk_starts: int = 2
+    kept_stages: int = 3
+    shrinkage: Shrinkage = Shrinkage((3e-5, 1e-4, 2e-4, 4e-4, 8e-4), 4)
+    moves: Plan = Plan(
+        budget=2e8, reach=1, parents=2, lookahead=48, drops=1, swaps=1, adds=2, iterations=5
+    )
 
 
 @dataclass(frozen=True)
