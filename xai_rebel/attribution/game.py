@@ -90,7 +90,7 @@ class Game:
     differences: Tensor  # (sample, background, player) the sample's value less the background's
     device: torch.device | None = None
     reads_input: bool = False
-    encoder: Tensor | None = None
+    encoder: Callable[[Tensor], Tensor] | None = None
 
     @classmethod
     def between(
@@ -151,7 +151,7 @@ class Game:
         else:
             changes = (masks[:, :, None] - 1) * self.differences[rows, None].to(device)
             starts = starts + changes @ self.players.moves.to(device)
-        inputs = inputs if self.encoder is None else inputs @ self.encoder.to(device)
+        inputs = inputs if self.encoder is None else self.encoder(inputs)
         shape = len(rows), masks.shape[1], len(self.background.starts)
         starts = starts.expand(*shape, -1).flatten(0, 2)
         inputs = inputs.expand(*shape, -1, -1).flatten(0, 2)
@@ -171,7 +171,7 @@ class Game:
         self,
         equations: Equations,
         basis: Basis,
-        encoder: Tensor | None = None,
+        encoder: Callable[[Tensor], Tensor] | None = None,
         printed: Reader | None = None,
     ) -> "Game":
         """The same game with the equations in the network's place, read by `printed` if given."""

@@ -5,6 +5,7 @@ models fit it easily, and are then made sparse gradually.
 """
 
 import os
+import time
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 
@@ -20,12 +21,24 @@ from xai_rebel.fitting import search
 from xai_rebel.fitting.front import Front
 from xai_rebel.fitting.population import Candidates
 from xai_rebel.fitting.shrinkage import shrunk
-import time
-T=[0]
+
+T = [0]
+
+
 def log(what, front):
     if os.environ.get("L"):
-        o=front.objective
-        print(f"   r={o.subspace.rank} {what:10} {time.process_time()-T[0]:.2f}s", *( [f"size {front.sizes[0]} loss {front.best.loss:.4f} score {front.scores[0]:.1f} lowest {front.models.loss.min():.4f}"] if len(front) else [])); T[0]=time.process_time()
+        o = front.objective
+        print(
+            f"   r={o.subspace.rank} {what:10} {time.process_time() - T[0]:.2f}s",
+            *(
+                [
+                    f"size {front.sizes[0]} loss {front.best.loss:.4f} score {front.scores[0]:.1f} lowest {front.models.loss.min():.4f}"
+                ]
+                if len(front)
+                else []
+            ),
+        )
+        T[0] = time.process_time()
 
 
 def ascend(
@@ -33,7 +46,7 @@ def ascend(
 ) -> list[Reduction]:
     """A front for each number of coordinates that was tried."""
     settings, fronts, failures = experiment.settings.output, [], 0
-    T[0]=time.process_time()
+    T[0] = time.process_time()
     for rank in ranks:
         front = _searched(objective_of(rank), fronts[-1:], experiment, seed)
         has_gained = all(front.scores[0] < earlier.scores[0] for earlier in fronts)
@@ -46,18 +59,26 @@ def ascend(
     return fronts
 
 
-def _searched(objective: Latent, smaller: list[Reduction], experiment: Experiment, seed: int) -> Reduction:
+def _searched(
+    objective: Latent, smaller: list[Reduction], experiment: Experiment, seed: int
+) -> Reduction:
     settings = objective.settings.output
     front = Front.empty(objective, Readability(objective.offer, objective.settings.network))
     linear = coordinates.linear_model(objective)
     still = coordinates.standing_still(objective, objective.subspace.frames(linear.nuisance))
     plain = [linear, still, *(extended(own, objective, linear) for own in smaller)]
-    [front], [fits] = search.fit([front], [objective.adopt(Candidates.joined(plain), None)], settings.first_iterations)
-    if os.environ.get("L"): print("      plain", fits.loss.round(3))
+    [front], [fits] = search.fit(
+        [front], [objective.adopt(Candidates.joined(plain), None)], settings.first_iterations
+    )
+    if os.environ.get("L"):
+        print("      plain", fits.loss.round(3))
     log("plain", front)
-    dense = objective.adopt(Candidates.joined(list(_dense(objective, linear, experiment, seed))), None)
+    dense = objective.adopt(
+        Candidates.joined(list(_dense(objective, linear, experiment, seed))), None
+    )
     [front], [fits] = search.fit([front], [dense], settings.dense_iterations)
-    if os.environ.get("L"): print("      dense", fits.loss.round(3), fits.support.sum(1))
+    if os.environ.get("L"):
+        print("      dense", fits.loss.round(3), fits.support.sum(1))
     log("dense", front)
     fits = fits.finite()
     fits = fits[np.argsort(fits.loss)[: settings.shrunk_starts]]
@@ -65,8 +86,11 @@ def _searched(objective: Latent, smaller: list[Reduction], experiment: Experimen
         fixed = replace(objective, keeps_scale=True)
         paths, _ = shrunk([fixed] * len(fits), list(fits), settings.shrinkage)
         log("shrunk", front)
-        [front], [fits] = search.fit([front], [Candidates.joined([p[-settings.kept_stages:] for p in paths]).distinct()], 3)
-        if os.environ.get("L"): print("      path", fits.loss.round(3), fits.support.sum(1))
+        [front], [fits] = search.fit(
+            [front], [Candidates.joined([p[-settings.kept_stages :] for p in paths]).distinct()], 3
+        )
+        if os.environ.get("L"):
+            print("      path", fits.loss.round(3), fits.support.sum(1))
         log("path", front)
     [front] = search.improve([front], settings.moves)
     log("improved", front)
@@ -78,8 +102,9 @@ def extended(smaller: Reduction, objective: Latent, linear: Candidates) -> Candi
     old, new, model = smaller.objective, objective.library, smaller.best
     rank, before = old.subspace.rank, old.subspace.frames(model.nuisance)
     frame = objective.subspace.plain_frame()
-    frame[:rank, :rank], frame[rank + 1, :rank] = before[:rank], before[rank]
-    frame[rank, rank] = objective.groups[0].coefficients[..., rank].std()
+    if objective.has_free_frame:
+        frame[:rank, :rank], frame[rank + 1, :rank] = before[:rank], before[rank]
+        frame[rank, rank] = objective.groups[0].coefficients[..., rank].std() + 1e-12
     guesses = objective.guesses(frame)
     weights = np.zeros((rank + 1, len(new.terms)), bool)
     weights[rank] = guesses.simple_terms(1) | _on_inputs(objective)
@@ -90,7 +115,9 @@ def extended(smaller: Reduction, objective: Latent, linear: Candidates) -> Candi
             new.weights(parameters)[:rank, place] = old.library.weights(model.parameters)[:, k]
             shapes = model.parameters[old.weight_count :][old.library.uses_shape[k]]
             parameters[new.weight_count :][new.uses_shape[place]] = shapes
-    return Candidates(parameters, new.support(new.weights(parameters) != 0), frame.ravel(), model.loss)
+    return Candidates(
+        parameters, new.support(new.weights(parameters) != 0), frame.ravel(), model.loss
+    )
 
 
 def _form(term, library):
@@ -99,17 +126,27 @@ def _form(term, library):
 
 def _on_inputs(objective: Latent) -> np.ndarray:
     library = objective.library
-    return objective.offer.simple & [all(s.name not in library.names for s in t.free_symbols) for t in library.terms]
+    return objective.offer.simple & [
+        all(s.name not in library.names for s in t.free_symbols) for t in library.terms
+    ]
 
 
-def _dense(objective: Latent, linear: Candidates, experiment: Experiment, seed: int) -> Iterator[Candidates]:
+def _dense(
+    objective: Latent, linear: Candidates, experiment: Experiment, seed: int
+) -> Iterator[Candidates]:
     library, rank, settings = objective.library, objective.subspace.rank, objective.settings.output
     modal = objective.subspace.frames(linear.nuisance)
     guesses = objective.guesses(modal)
     affine = guesses.simple_terms(1) | _on_inputs(objective)
     x = set(map(sympy.Symbol, library.names))
-    saturating = np.array([t.func == sympy.tanh and bool(t.free_symbols & x) for t in library.terms])
-    cubic = next(m for m in (guesses.simple_terms(3), guesses.simple_terms(2), affine) if m is affine or rank * m.sum() <= settings.most_dense_weights)
+    saturating = np.array(
+        [t.func == sympy.tanh and bool(t.free_symbols & x) for t in library.terms]
+    )
+    cubic = next(
+        m
+        for m in (guesses.simple_terms(3), guesses.simple_terms(2), affine)
+        if m is affine or rank * m.sum() <= settings.most_dense_weights
+    )
     starts = [(modal, cubic)]
     if objective.has_free_frame and rank > 1:
         starts.append((coordinates.independent_frame(objective, seed), affine | saturating))
@@ -117,6 +154,12 @@ def _dense(objective: Latent, linear: Candidates, experiment: Experiment, seed: 
         starts.append((modal, affine | saturating))
     if objective.has_free_frame and (form := experiment.network.relu_form()):
         frame, kinks = coordinates.kink_frame(objective, form)
-        starts.append((frame, affine | np.isin(library.terms, [relu(sympy.Symbol(x)) for x in library.names[:kinks]])))
+        starts.append(
+            (
+                frame,
+                affine
+                | np.isin(library.terms, [relu(sympy.Symbol(x)) for x in library.names[:kinks]]),
+            )
+        )
     for frame, terms in starts:
         yield replace(objective.guesses(frame).model(terms), nuisance=frame.ravel())

@@ -6,7 +6,16 @@ import numpy as np
 
 from xai_rebel.core.distances import spread_out
 from xai_rebel.core.trajectories import Trajectories
-from xai_rebel.explanation.probing import Experiment, Purpose, Runs
+from xai_rebel.explanation.probing import Experiment, Place, Purpose, Runs
+from xai_rebel.fitting.settings import Settings
+
+
+def design_for(
+    target: str, is_driven: bool, starts: np.ndarray | None, settings: Settings
+) -> type[Experiment]:
+    if starts is not None and len(starts) >= settings.network.many_starts:
+        return Forecasts
+    return Trials if target == "output" and is_driven else Experiment
 
 
 class Trials(Experiment):
@@ -14,6 +23,8 @@ class Trials(Experiment):
 
     A network's answers mean nothing from states or under inputs that its task never gives it.
     """
+
+    where: Place = "trials"
 
     @property
     def shares(self) -> tuple[float, float]:
@@ -29,6 +40,9 @@ class Trials(Experiment):
 
     def training(self) -> list[Runs]:
         return [self.long("training"), self.others("training", self.settings.output.varied_runs)]
+
+    def tests(self, count: int, nudge: float) -> Runs:
+        return self.long("test")
 
     def others(self, purpose: Purpose, count: int) -> Runs:
         """Slower trials, of which a third are stronger too, and a third weaker."""
@@ -52,6 +66,12 @@ class Forecasts(Experiment):
     Long runs would soon leave the states that were asked about, and all end alike.
     """
 
+    where: Place = "starts"
+
+    @staticmethod
+    def usual_steps(settings: Settings) -> int:
+        return settings.network.forecast_steps
+
     @property
     def shares(self) -> tuple[float, float]:
         return 0.5, 0.5
@@ -66,7 +86,7 @@ class Forecasts(Experiment):
     def restarts(self, purpose: Purpose, count: int, nudge: float | None = None) -> Runs:
         starts = np.array([trial.states[0, 0] for trial in self._trials[purpose]])
         picks = np.resize(self.rng.permutation(len(starts)), count)
-        picked = self._with_late_states(starts[picks], purpose)
+        picked = starts[picks]
         inputs = self._spliced_inputs(purpose, count, self.steps)
         nudges = (nudge or self._settings.start_nudge) * starts.std(0)
         return self._nudged(picked, nudges, self.steps, inputs)

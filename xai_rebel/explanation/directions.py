@@ -12,6 +12,7 @@ from xai_rebel.core.names import numbered
 from xai_rebel.core.system import System
 from xai_rebel.explanation.modes import Modes
 from xai_rebel.explanation.probing import Runs
+from xai_rebel.explanation.stimuli import tokens_of
 from xai_rebel.explanation.target import Target, read_out
 
 MOST_DIRECTIONS, MOST_CHANNELS = 16, 1024
@@ -43,12 +44,8 @@ class Directions:
         linear = inputs @ self.matrix.to(inputs)
         if self.embeddings is None or self.values is None:
             return linear
-        # One number tells the tokens apart: their place along an arbitrary direction.
-        embeddings = self.embeddings.to(inputs)
-        arbitrary = torch.arange(1, embeddings.shape[1] + 1).to(inputs).sin()
-        places, order = (embeddings @ arbitrary).sort()
-        nearest = order[torch.searchsorted((places[1:] + places[:-1]) / 2, inputs @ arbitrary)]
-        is_token = torch.isclose(embeddings[nearest], inputs).all(-1, keepdim=True)
+        nearest = tokens_of(self.embeddings, inputs)
+        is_token = torch.isclose(self.embeddings.to(inputs)[nearest], inputs).all(-1, keepdim=True)
         return self.values.to(inputs)[nearest].where(is_token, linear)
 
 
@@ -83,12 +80,16 @@ def _of_tokens(network: System, table: Tensor, runs: Runs, modes: Modes) -> Dire
         steps = (network.step(z.expand(len(table), -1), table) for z in states)
         effects = torch.cat([stepped @ encoder for stepped in steps], 1)
     given = torch.from_numpy(runs.inputs[:, :-1]).flatten(0, 1)
-    seen = Directions(table.new_zeros(table.shape[1], effects.shape[1]), table, effects)(given)
-    _, sizes, right = torch.linalg.svd(seen - seen.mean(0), full_matrices=False)
-    if not sizes[0] > 1e-9 * seen.norm():
+    tokens = tokens_of(table, given)
+    present, counts = tokens.unique(return_counts=True)
+    kinds, counts = effects[present], counts.double()
+    mean = counts @ kinds / counts.sum()
+    # Equal tokens give equal rows, so each is taken once, with the root of its count.
+    _, sizes, right = torch.linalg.svd((kinds - mean) * counts.sqrt()[:, None], full_matrices=False)
+    if not sizes[0] > 1e-9 * kinds.norm() * len(tokens) ** 0.5:
         raise InputError("The tokens never change, or do nothing: pass some that move the network.")
     right = right[sizes**2 > WORTH_A_DIRECTION * (sizes**2).sum()][:MOST_DIRECTIONS]
-    values = _standardised((effects - seen.mean(0)) @ right.T, seen @ right.T)
+    values = _standardised((effects - mean) @ right.T, (effects @ right.T)[tokens])
     matrix = torch.linalg.lstsq(table, values, driver="gelsd").solution
     return Directions(matrix, table, values)
 
@@ -131,7 +132,9 @@ def _of_channels(network: System, runs: Runs, target: Target, seed: int) -> Dire
     return Directions(encoder[:, : 1 + int(np.argmin(costs))].contiguous())
 
 
-def _gradients(network: System, starts: Tensor, inputs: Tensor, target: Target, seed: int) -> Tensor:
+def _gradients(
+    network: System, starts: Tensor, inputs: Tensor, target: Target, seed: int
+) -> Tensor:
     """Of sums of the target with random signs, by each input, as `(sample, input)`."""
     random, rows = torch.Generator().manual_seed(seed), []
     with torch.enable_grad():

@@ -1,6 +1,6 @@
 """`explain`: from a trained network to a few equations."""
 
-from dataclasses import replace
+from collections.abc import Mapping
 from typing import Any, Literal
 
 import numpy as np
@@ -9,32 +9,29 @@ import torch
 from xai_rebel.analysis.stability import stability as analyse
 from xai_rebel.analysis.verdict import long_run
 from xai_rebel.core.device import use_device
-from xai_rebel.core.equations import Equations
 from xai_rebel.core.errors import InputError
-from xai_rebel.core.pod import Basis
 from xai_rebel.core.progress import report_progress, watch_progress
-from xai_rebel.core.system import Kind, System
+from xai_rebel.core.system import Kind
 from xai_rebel.core.terms import Terms
 from xai_rebel.core.threads import in_threads, single_threaded_blas
-from xai_rebel.core.trajectories import as_trials
-from xai_rebel.explanation.designs import Forecasts, Trials
-from xai_rebel.explanation.directions import check_width, directions_of
-from xai_rebel.explanation.projection import Projection
-from xai_rebel.explanation.stimuli import usual_input
+from xai_rebel.explanation import arguments
+from xai_rebel.explanation.choices import Score
+from xai_rebel.explanation.designs import design_for
+from xai_rebel.explanation.directions import check_width
 from xai_rebel.explanation.fidelity import Test
-from xai_rebel.explanation.modes import MOST_MODES, Modes, Subspace
-from xai_rebel.explanation.outputs import MOST_OUTPUTS, OutputFitter
-from xai_rebel.explanation.probing import FEWEST_STEPS, Experiment, affordable
-from xai_rebel.explanation.result import Explanation, Reduced, visited_by
+from xai_rebel.explanation.finishing import Draft, Finisher
+from xai_rebel.explanation.modes import Subspace
+from xai_rebel.explanation.probing import Experiment, affordable
+from xai_rebel.explanation.projection import Projection
+from xai_rebel.explanation.result import Explanation, visited_by
 from xai_rebel.explanation.search import Options, search_fronts
 from xai_rebel.explanation.selection import choose
-from xai_rebel.explanation.target import Target, TargetName
+from xai_rebel.explanation.stimuli import usual_input
+from xai_rebel.explanation.target import TargetName
 from xai_rebel.fitting.settings import Settings, departures
 from xai_rebel.identification.identify import identify
 from xai_rebel.networks.adapt import adapt, named_after
 from xai_rebel.networks.network import Network
-
-MOST_UNITS, MOST_STEPS = 4096, 10_000
 
 
 def explain(
@@ -43,6 +40,8 @@ def explain(
     *,
     target: TargetName | None = None,
     starts: Any = None,
+    axes: Mapping[str, Any] | None = None,
+    score: Score | None = None,
     kind: Kind = "map",
     modes: int | None = None,
     coordinates: Literal["fitted", "pod"] = "fitted",
@@ -59,14 +58,18 @@ def explain(
     """Finds a few equations that behave like the network, and measures how far they do.
 
     `model`, `inputs` and further options (`layer`, `closed_loop`, `start`, a PLRNN's variant) are
-    as for `record`. `target` says whether to reproduce the network's state or its output, which
-    is the default for a module with a readout, and `starts`, `(start, unit)`, from where. `steps`
-    is the length of the runs to reproduce. `modes` fixes the number of coordinates;
-    `coordinates="pod"` leaves them as plain POD coefficients, as does `refine=False`, which runs
-    REBEL as published. `stability=False` skips the two stability reports.
-    `settings` changes the numbers that tune the search.
+    as for `record`. `target` says whether to reproduce the network's output, which is the default
+    if it has one, or its state. `starts`, `(start, unit)`, say from where; by default they are the
+    states that its file holds as inferred from data, or else its own start. `steps` is the length
+    of the runs to reproduce. `score(outputs, inputs)`, on `(trial, time, channel)` tensors and
+    higher if better, is reported for the network and the equations.
+
+    `axes` maps names to vectors v: the first coordinates are then state @ v. `modes` fixes the
+    number of coordinates; `coordinates="pod"` leaves them as plain POD coefficients, as does
+    `refine=False`, which runs REBEL as published. `stability=False` skips the two stability
+    reports. `settings` changes the numbers that tune the search.
     """
-    _check(kind, coordinates, target, modes, steps)
+    arguments.check_options(kind, coordinates, target, modes, steps)
     settings = settings or Settings()
     report_progress("Running the network", 0.0)
     with use_device(device):
@@ -74,58 +77,46 @@ def explain(
     network = named_after(inputs, network)
     if isinstance(network, Network):
         network.check_output()
-    starts = network.inferred_states if starts is None and isinstance(network, Network) else starts
-    given = None if starts is None else _checked_starts(starts, network)
-    if len(network.names) > MOST_UNITS:
-        raise InputError(
-            f"The network has {len(network.names)} state variables: explain a part with at most "
-            f"{MOST_UNITS}."
-        )
+        starts = network.inferred_states if starts is None else starts
+    arguments.check_size(network)
     if recorded is not None and network.input_names:
         check_width(network)
-    has_outputs = 0 < len(network.output_names) <= MOST_OUTPUTS
-    if target == "output" and len(network.output_names) > MOST_OUTPUTS:
-        raise InputError(f"The network has over {MOST_OUTPUTS:,} outputs: pass target='state'.")
-    target = target or ("output" if has_outputs else "state")
+    target = arguments.checked_target(target, network)
+    starts = None if starts is None else arguments.checked_starts(starts, network)
+    axes = arguments.checked_axes(axes, network, modes)
     recorded = recorded and affordable(recorded)
     held = None if (usual := usual_input(recorded)) is None else torch.from_numpy(usual)
-    design = Trials if target == "output" and held is not None else Experiment
-    if given is not None and len(given) >= settings.network.many_starts:
-        design = Forecasts
-    steps = steps or (settings.network.forecast_steps if design is Forecasts else settings.network.steps)
+    if score is not None and (held is None or not network.output_names):
+        raise InputError("A score needs inputs and a network with an output: leave it out.")
+    design = design_for(target, held is not None, starts, settings)
+    steps = steps or design.usual_steps(settings)
+    is_free = coordinates == "fitted" and refine and not axes
+    options = Options(kind, terms, modes, is_free, seed)
+
     with use_device(device), single_threaded_blas(), np.errstate(all="ignore"):
         with watch_progress(lambda *_: None):
             visited = visited_by(recorded)
             report = analyse(network, held, seed, visited=visited) if stability else None
         fate = report.run if report else long_run(network, held, seed=seed)
         rng = np.random.default_rng(seed)
-        experiment = design(network, recorded, fate, steps, rng, given, settings)
-        groups = experiment.training()
-        aim = Target.of(target, experiment, groups[design is Experiment])
-        width = max((modes or MOST_MODES) + settings.network.encoder_modes, settings.output.encoder_width)
-        pod = Modes.of(groups, aim.metric, modes or 1, width)
-        encoder = directions_of(network, groups[0], aim, pod, seed)
-        project = Projection(pod, aim, encoder)
-        options = Options(kind, terms, modes, coordinates == "fitted", seed)
+        experiment = design(network, recorded, fate, steps, rng, starts, settings)
+        groups = experiment.training() if refine else [experiment.long("training")]
+        project = Projection.of(experiment, groups, target, axes, modes, seed)
         if refine:
-            found, chosen = choose(experiment, project, search_fronts(experiment, groups, project, options))
-            pairs = [(one.system, one.basis) for one in found]
+            fronts = search_fronts(experiment, groups, project, options)
+            found, chosen = choose(experiment, project, fronts)
+            drafts = [Draft(one.system, one.basis, one.firmness) for one in found]
         else:
-            pairs, chosen = _as_published(experiment, aim, options)
+            drafts, chosen = _as_published(experiment, project, options)
         report_progress("Testing on new runs", 0.85)
-        test = Test(experiment, aim, encoder)
-        fitter = OutputFitter(experiment, groups, encoder) if has_outputs else None
-        usual_drive = held if held is None or encoder is None else encoder(held)
+        test = Test(experiment, project.target, project.directions, score)
+        finish = Finisher(test, groups, project, axes if is_free or axes else None, seed)
+        front = tuple(in_threads(finish, drafts))
 
-        def measured(pair: tuple[Equations, Basis]) -> Reduced:
-            output = None if fitter is None else fitter.fit(*pair)
-            own_fate = long_run(pair[0], usual_drive, seed=seed)
-            return Reduced(*pair, test.measure(*pair, output), own_fate, output)
-
-        front = tuple(in_threads(measured, pairs))
     chosen_options = {
         "target": target,
-        "starts": None if given is None else len(given),
+        "starts": None if starts is None else len(starts),
+        "axes": list(axes),
         "modes": modes,
         "coordinates": coordinates if refine else "pod",
         "terms": terms and repr(terms),
@@ -136,57 +127,29 @@ def explain(
     }
     runs = experiment.trajectories(test.long)
     result = Explanation(
-        front, chosen, chosen_options, seed, network, fate, report, held, runs, encoder
+        front, chosen, chosen_options, seed, network, fate, report, held, runs, project.directions
     )
     with use_device(device), single_threaded_blas(), watch_progress(lambda *_: None):
         return result.capped(max_terms).cross_checked(visited)
 
 
-def _check(kind: str, coordinates: str, target: str | None, modes: int | None, steps: int) -> None:
-    if target not in ("state", "output", None):
-        raise InputError(f"target is {target!r}: choose 'state' or 'output'.")
-    if kind not in ("map", "flow"):
-        raise InputError(f"kind is {kind!r}: choose 'map' or 'flow'.")
-    if coordinates not in ("fitted", "pod"):
-        raise InputError(f"coordinates is {coordinates!r}: choose 'fitted' or 'pod'.")
-    if modes is not None and not 1 <= modes <= MOST_MODES:
-        raise InputError(f"Cannot take {modes} modes: ask for 1 to {MOST_MODES}.")
-    if steps is not None and not FEWEST_STEPS <= steps <= MOST_STEPS:
-        raise InputError(
-            f"Cannot use runs of {steps} steps: ask for {FEWEST_STEPS} to {MOST_STEPS:,}."
-        )
-
-
-def _checked_starts(starts: Any, network: System) -> np.ndarray:
-    values = np.atleast_2d(as_trials([starts], "the starts")[0][0].cpu().numpy())
-    size = len(network.names)
-    values = values.T if np.ndim(starts) == 1 else values
-    if values.shape[1] != size or not np.isfinite(values).all():
-        raise InputError(
-            f"The starts have shape {values.shape} or are not all finite: pass (start, {size}), "
-            "with one value for each of the network's state variables."
-        )
-    return values
-
-
 def _as_published(
-    experiment: Experiment, target: Target, options: Options
-) -> tuple[list[tuple[Equations, Basis]], int]:
+    experiment: Experiment, project: Projection, options: Options
+) -> tuple[list[Draft], int]:
     """The paper's pipeline: POD of the long runs, then the threshold search on its coefficients."""
-    runs = experiment.long("training")
-    modes = Modes.of([runs], target.metric, options.modes or 1, MOST_MODES)
-    rank = options.modes or modes.usual_ranks(experiment.settings.network)[0]
-    subspace = Subspace(modes, rank, rank)
+    rank = options.modes or project.modes.usual_ranks(experiment.settings.network)[0]
+    subspace, runs = Subspace(project.modes, rank, rank), experiment.long("training")
     basis, data = subspace.basis(subspace.plain_frame()), experiment.trajectories(runs)
+    input_names = project.directions.names if project.directions else data.input_names
     fit = identify(
         list(map(basis.encode, data.states)),
         data.dt,
-        inputs=list(data.inputs) if data.input_names else None,
-        input_names=data.input_names or None,
+        inputs=list(project.encode_inputs(runs.inputs)) if input_names else None,
+        input_names=input_names or None,
         kind=options.kind,
         terms=options.terms,
         refine=False,
         settings=experiment.settings,
         seed=options.seed,
     )
-    return [(solution.system, basis) for solution in fit.front], fit.chosen
+    return [Draft(solution.system, basis) for solution in fit.front], fit.chosen

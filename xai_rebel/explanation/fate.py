@@ -30,7 +30,9 @@ class Fate:
     weight: float = 1.0
 
     @classmethod
-    def of(cls, experiment: Experiment, project: Projection, reserve: Projected, variance: float) -> "Fate":
+    def of(
+        cls, experiment: Experiment, project: Projection, reserve: Projected, variance: float
+    ) -> "Fate":
         modes = project.modes
         if experiment.is_driven:
             return replace(

@@ -51,8 +51,7 @@ def normal_equations(
     (segments, length, _), rows = targets.shape, frames.shape[1]
     own_columns = np.r_[0, 1 + rank : width]
     targets, roots, frames, inverses, levers, own_columns = (
-        sent_to(device, x)
-        for x in (targets, roots, frames, inverses, levers, own_columns)
+        sent_to(device, x) for x in (targets, roots, frames, inverses, levers, own_columns)
     )
     runs = runs.reshape(count, segments, length, rank, width)
     readers = xp.concatenate([runs[..., 0], xp.ones_like(runs[..., :1, 0])], -1) * roots
@@ -115,7 +114,9 @@ def _absorbed(outputs: OutputRows, inverses: Array, levers: Array, own_columns: 
     by_frame = levers.swapaxes(1, 2) @ by_start.reshape(count, segments, -1)
     by_frame = by_frame.reshape(count, -1, rank) @ inverses.swapaxes(1, 2)
     by_frame = xp.moveaxis(by_frame.reshape(count, -1, term_count, size, rank), 1, 3)
-    overlaps = xp.concatenate([own, by_frame.reshape(count, term_count, size, -1)], 3).swapaxes(1, 2)
+    overlaps = xp.concatenate([own, by_frame.reshape(count, term_count, size, -1)], 3).swapaxes(
+        1, 2
+    )
     solved = sent_to(device_of(table), outputs.inverses) @ overlaps
     overlaps, solved = (x.reshape(count, size * term_count, -1) for x in (overlaps, solved))
     return overlaps.swapaxes(1, 2) @ solved

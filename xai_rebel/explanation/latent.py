@@ -142,23 +142,17 @@ class Latent(Objective):
             distances[~is_finite] = self.settings.rebel.largest_distance
         return fate.weight * distances
 
-    def errors_per_run(self, candidates: Candidates, runs: Projected) -> np.ndarray:
-        """`(candidate, run)`: the target's 1 − R² on other runs, at most `worst_run`."""
-        rank, (count, steps, _) = self.subspace.rank, runs.inputs.shape
-        course = Course.of(runs.coefficients[:, 0], runs.inputs, np.arange(steps), self.dt)
-        if self._answers is None or runs.outputs is None:
-            kept, discarded = np.split(runs.coefficients, [rank], 2)
-            misses = kept - self._decoded(candidates, course).reshape(-1, *kept.shape)
-            squares = (misses**2).sum(3) + (discarded**2).sum(2) + runs.outside
-            errors = squares.mean(2) / runs.variance
-        else:
-            weights = self._output_equations(candidates, self._answers).weights
-            states = self._run(candidates, course, "none")[..., 0]
-            terms = self._answers.readout.terms(states, np.roll(course.inputs, 1, 0))
-            outputs = terms[..., 0] @ weights
-            misses = runs.outputs - outputs.reshape(-1, *runs.outputs.shape)
-            errors = (misses[:, :, 1:] ** 2).sum(3).mean(2)
-        return np.fmin(errors, self.settings.network.worst_run)
+    def errors_per_run(
+        self, candidates: Candidates, groups: Sequence[Projected]
+    ) -> tuple[list[np.ndarray], np.ndarray]:
+        """For each group of other runs, the target's 1 − R² as `(candidate, run)`.
+
+        Errors are cut at `worst_run`. Also gives the price of each candidate's output equation.
+        """
+        solved = self._answers and self._output_equations(candidates, self._answers)
+        errors = [self._errors(candidates, runs, solved) for runs in groups]
+        prices = solved.price if solved else np.zeros(len(candidates))
+        return [np.fmin(own, self.settings.network.worst_run) for own in errors], prices
 
     def output_prices(self, candidates: Candidates) -> np.ndarray:
         """`(candidate,)`: the part of the loss that pays for the terms of the output equation."""
@@ -266,6 +260,19 @@ class Latent(Objective):
         targets, decoded = self.sampled.targets, self.subspace.decode(frames, states)
         misses = (targets - decoded.reshape(-1, *targets.shape)) * self.sampled.roots
         return np.einsum("cstm,cstm->cs", misses, misses)
+
+    def _errors(self, candidates: Candidates, runs: Projected, solved: Solved | None) -> np.ndarray:
+        rank, steps = self.subspace.rank, runs.inputs.shape[1]
+        course = Course.of(runs.coefficients[:, 0], runs.inputs, np.arange(steps), self.dt)
+        if solved is None or self.readout is None or runs.outputs is None:
+            kept, discarded = np.split(runs.coefficients, [rank], 2)
+            misses = kept - self._decoded(candidates, course).reshape(-1, *kept.shape)
+            squares = (misses**2).sum(3) + (discarded**2).sum(2) + runs.outside
+            return squares.mean(2) / runs.variance
+        states = self._run(candidates, course, "none")[..., 0]
+        outputs = self.readout.terms(states, np.roll(course.inputs, 1, 0))[..., 0] @ solved.weights
+        misses = runs.outputs - outputs.reshape(-1, *runs.outputs.shape)
+        return (misses[:, :, 1:] ** 2).sum(3).mean(2)
 
     def _output_equations(self, candidates: Candidates, answers: Answers) -> Solved:
         states = self._run(candidates, self.sampled.course, "none")[..., 0]

@@ -10,6 +10,7 @@ from dataclasses import dataclass
 import numpy as np
 import torch
 
+from xai_rebel.core.errors import InputError
 from xai_rebel.core.pod import Basis, pod
 from xai_rebel.explanation.probing import Runs
 from xai_rebel.fitting.settings import NetworkSettings
@@ -52,6 +53,8 @@ class Projected:
 class Modes:
     basis: Basis
     metric: np.ndarray | None
+    # The rows of T and c that turn the first coefficients into the user's axes, if there are any.
+    anchor: np.ndarray | None = None
 
     @classmethod
     def of(cls, groups: list[Runs], metric: np.ndarray | None, least: int, width: int) -> "Modes":
@@ -73,6 +76,36 @@ class Modes:
         encoder = torch.from_numpy(metric) @ basis.encoder
         return cls(Basis(mean, encoder, decoder, basis.energies), metric)
 
+    @classmethod
+    def beside(
+        cls, axes: np.ndarray, groups: list[Runs], metric: np.ndarray | None, least: int, width: int
+    ) -> "Modes":
+        """The first modes span the `(unit, axis)` axes, and the POD takes what those leave."""
+        states = np.vstack([runs.states.reshape(-1, len(axes)) for runs in groups])
+        mean, root = states.mean(0), np.eye(len(axes)) if metric is None else metric
+        spreads = (values := (states - mean) @ axes).std(0)
+        # With values = Q R, the columns of Q are uncorrelated, and R takes them back to the axes.
+        Q, R = np.linalg.qr(values / spreads.clip(1e-300))
+        if not (np.abs(R.diagonal()) > 1e-6 * len(states) ** 0.5).all():
+            raise InputError("An axis never moves, or repeats the others: leave it out.")
+        decoder = Q.T @ (states - mean)
+        sizes = np.linalg.norm(decoder @ root, axis=1).clip(1e-300)
+        readout = np.linalg.inv(R) * sizes
+        encoder, decoder = axes / spreads @ readout, decoder / sizes[:, None]
+        remainder = np.eye(len(axes)) - encoder @ decoder
+        left = [Runs(runs.states @ remainder, runs.inputs) for runs in groups]
+        rest = cls.of(left, metric, max(least - len(R), 1), width).basis
+        shares = sizes**2 / (((states - mean) @ root) ** 2).sum()
+        energies = np.append(shares, (1 - shares.sum()) * rest.energies.numpy())
+        encoder = np.hstack([encoder, remainder @ rest.encoder.numpy()])
+        parts = mean, encoder, np.vstack([decoder, rest.decoder.numpy()]), energies
+        anchor = np.vstack([readout, -mean @ encoder[:, : len(R)]])
+        return cls(Basis(*map(torch.from_numpy, parts)), metric, anchor)
+
+    @property
+    def least_rank(self) -> int:
+        return 1 if self.anchor is None else self.anchor.shape[1]
+
     def encode(self, states: np.ndarray) -> np.ndarray:
         return (states - self.basis.mean.numpy()) @ self.basis.encoder.numpy()
 
@@ -88,14 +121,13 @@ class Modes:
         """From the fewest modes that hold most of the variance, to the last that is worth terms."""
         energies = self.basis.energies.numpy()[: settings.usual_modes]
         # A mode takes one term if it decays, and two if it rotates.
-        largest = max(int((energies > 1.5 * settings.term_worth).sum()), 1)
+        largest = max(int((energies > 1.5 * settings.term_worth).sum()), self.least_rank)
         smallest = int((energies.cumsum() < settings.least_variance).sum()) + 1
-        return range(min(smallest, largest), largest + 1)
+        return range(max(min(smallest, largest), self.least_rank), largest + 1)
 
     def largest_rank(self, settings: NetworkSettings) -> int:
-        return int(
-            np.clip((self.basis.energies.numpy() > settings.least_energy).sum(), 1, MOST_MODES)
-        )
+        count = (self.basis.energies.numpy() > settings.least_energy).sum()
+        return int(np.clip(count, self.least_rank, MOST_MODES))
 
 
 @dataclass(frozen=True, eq=False)
@@ -109,6 +141,9 @@ class Subspace:
     def plain_frame(self, readout: np.ndarray | None = None) -> np.ndarray:
         frame = np.zeros((self.width + 1, self.rank))
         frame[: self.rank] = np.eye(self.rank) if readout is None else readout
+        if (anchor := self.modes.anchor) is not None:
+            count = anchor.shape[1]
+            frame[np.r_[:count, self.rank], :count] = anchor
         return frame
 
     def frames(self, nuisance: np.ndarray) -> np.ndarray:

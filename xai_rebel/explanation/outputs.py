@@ -31,11 +31,15 @@ class OutputFitter:
 
     def fit(self, system: Equations, basis: Basis) -> Expansion:
         parts, experiment = [], self._experiment
-        for (states, inputs, outputs), share in zip(self._parts, experiment.shares, strict=True):
+        for (states, inputs, outputs), share in zip(self._parts, experiment.shares, strict=False):
             x = system.run(basis.encode(states[:, 0]), states.shape[1], inputs)
-            true = states @ basis.encoder - basis.mean @ basis.encoder
+            true = (
+                states @ basis.encoder - basis.mean @ basis.encoder
+            )  # without a copy of the states
             is_near = (x.abs() <= STRAY * true.abs().amax((0, 1))).all(2, keepdim=True)
-            rows = [v[:, 1:].flatten(0, 1) for v in (x.where(is_near, true), led_to(inputs), outputs)]
+            rows = [
+                v[:, 1:].flatten(0, 1) for v in (x.where(is_near, true), led_to(inputs), outputs)
+            ]
             kept = spread_out(len(rows[0]), MOST_ROWS)
             weight = share / len(kept) / (rows[2].var(0).sum() + 1e-300)
             parts.append([*(values[kept] for values in rows), weight.sqrt().expand(len(kept), 1)])

@@ -18,6 +18,8 @@ from xai_rebel.fitting.holdout import FOLDS, portion
 from xai_rebel.fitting.settings import Settings
 
 Purpose = Literal["training", "validation", "test"]
+# Where equations are to hold: near the network's own runs, on its trials, or from many starts.
+Place = Literal["runs", "trials", "starts"]
 PORTIONS: dict[Purpose, tuple[float, float]] = {
     "training": (0.0, 0.6),
     "validation": (0.6, 0.8),
@@ -52,6 +54,8 @@ class Experiment:
     Recorded inputs are split between the purposes, so that tests see inputs that no fit saw.
     `starts`, `(start, unit)`, take the place of the network's own start and the recorded ones.
     """
+
+    where: Place = "runs"
 
     def __init__(
         self,
@@ -99,6 +103,10 @@ class Experiment:
                 "The network's state never changes: give inputs or a start that move it."
             )
 
+    @staticmethod
+    def usual_steps(settings: Settings) -> int:
+        return settings.network.steps
+
     @property
     def shares(self) -> tuple[float, float]:
         """Of the long runs and the others in a loss."""
@@ -129,6 +137,27 @@ class Experiment:
     def others(self, purpose: Purpose, count: int) -> Runs:
         """Runs beside the long ones, which keep equations from fitting those alone."""
         return self.restarts(purpose, count)
+
+    def tests(self, count: int, nudge: float) -> Runs:
+        """The runs on which the headline error is measured."""
+        return self.restarts("test", count, nudge)
+
+    def variations(self, count: int) -> dict[str, Runs]:
+        """Test trials under changed inputs, by the name of the change."""
+        if not self.is_driven:
+            return {}
+        settings, trials = self.settings.output, self.long("test")[:count]
+        variations = {"slower": self.varied(trials, settings.slower, 1.0)}
+        if self.is_graded.any():
+            variations["stronger"] = self.varied(trials, 1.0, settings.stronger)
+            variations["weaker"] = self.varied(trials, 1.0, 1 / settings.stronger)
+        return {name: runs for name, runs in variations.items() if runs is not trials}
+
+    def whole(self, purpose: Purpose) -> Runs:
+        """The uncut trials of the commonest length."""
+        trials = self._trials[purpose]
+        usual = np.bincount([trial.states.shape[1] for trial in trials]).argmax()
+        return _stacked([trial for trial in trials if trial.states.shape[1] == usual])
 
     def varied(self, trials: Runs, slower: float, gains: np.ndarray | float) -> Runs:
         """The trials again, slower and with their graded inputs multiplied, unless they diverge."""
@@ -161,7 +190,11 @@ class Experiment:
             starts = np.resize(runs.states[:, 0], (count, len(self.start)))
             return self._nudged(starts, self._settings.validation_nudge * self._spread, steps, None)
         spare = 2 * self._settings.long_samples // self.steps
-        if self.is_driven and purpose == "training" and count * steps < self._settings.long_samples // 2:
+        if (
+            self.is_driven
+            and purpose == "training"
+            and count * steps < self._settings.long_samples // 2
+        ):
             # Too few inputs were given to fit on, but the network can be asked about others.
             starts = np.resize(runs.states[:, 0], (spare or 1, len(self.start)))
             steps = min(self.steps, max(2 * steps, self._longest))
@@ -177,7 +210,7 @@ class Experiment:
         picks = np.searchsorted(chances.cumsum(), (np.arange(count) + rng.random(count)) / count)
         starts = states[picks.clip(max=len(states) - 1)]
         starts[0] = states[0]
-        starts = self._with_late_states(starts, purpose)
+        starts = self._with_late_states(starts)
         inputs = self._spliced_inputs(purpose, count, self.restart_steps)
         nudges = (nudge or settings.nudge) * self._spread
         return self._nudged(starts, nudges, self.restart_steps, inputs)
@@ -217,10 +250,9 @@ class Experiment:
             for trial in trials
             for first in range(0, trial.states.shape[1] - steps + 1, steps)
         ]
-        chosen = [pieces[k] for k in spread_out(len(pieces), self.budget // steps or 1)]
-        return Runs(np.vstack([r.states for r in chosen]), np.vstack([r.inputs for r in chosen]))
+        return _stacked([pieces[k] for k in spread_out(len(pieces), self.budget // steps or 1)])
 
-    def _with_late_states(self, starts: np.ndarray, purpose: Purpose) -> np.ndarray:
+    def _with_late_states(self, starts: np.ndarray) -> np.ndarray:
         """Some of the starts move to the attractor, if the network keeps moving."""
         starts, later = starts.copy(), np.arange(1, len(starts), self._settings.late_every)
         if len(self.late):
@@ -321,6 +353,10 @@ def affordable(recorded: Trajectories) -> Trajectories:
 def late_size(states: np.ndarray) -> np.ndarray:
     """The amplitude of each `(run, time, variable)` run over its last third."""
     return np.sqrt(states[:, -states.shape[1] // 3 :].var(1).sum(1))
+
+
+def _stacked(parts: list[Runs]) -> Runs:
+    return Runs(np.vstack([r.states for r in parts]), np.vstack([r.inputs for r in parts]))
 
 
 def _thinned(trials: list[Runs]) -> tuple[np.ndarray, np.ndarray]:

@@ -21,9 +21,11 @@ from xai_rebel.core.pod import Basis
 from xai_rebel.core.system import System
 from xai_rebel.core.trajectories import Trajectories
 from xai_rebel.explanation import wording
+from xai_rebel.explanation.directions import Directions
 from xai_rebel.explanation.fidelity import Fidelity
 from xai_rebel.explanation.second_opinion import SecondOpinion, second_opinion
 from xai_rebel.explanation.target import observed
+from xai_rebel.explanation.verdict import Verdict
 from xai_rebel.fitting.confirmation import solver_gap
 from xai_rebel.networks.network import led_to
 from xai_rebel.networks.prediction import predict_states
@@ -43,11 +45,26 @@ class Reduced:
     fate: LongRun
     # The network's outputs from the coordinates after a step and the input of that step.
     output: Expansion | None = None
+    # `(term, equation)`, for the model that was chosen: the share of resamples that keep a weight.
+    firmness: Tensor | None = None
+
+    def firmness_by_term(self) -> dict[str, dict[str, float]]:
+        if self.firmness is None:
+            return {}
+        expansion, table = self.system.expansion, self.firmness
+        return {
+            name: {
+                printing.term_text(expansion.library.terms[k]): float(table[k, equation])
+                for k in expansion.weights[:, equation].nonzero()[:, 0].tolist()
+            }
+            for equation, name in enumerate(self.system.names)
+        }
 
     def to_dict(self) -> dict[str, Any]:
         outputs = printing.sums(self.output) if self.output else []
         parts = {"basis": self.basis, "fidelity": self.fidelity, "fate": self.fate}
-        return plain(parts | {"start": self.system.start, "outputs": outputs})
+        more = {"start": self.system.start, "outputs": outputs, "firmness": self.firmness_by_term()}
+        return plain(parts | more)
 
 
 @dataclass(frozen=True, repr=False)
@@ -65,7 +82,7 @@ class Explanation(OnAFront[Reduced]):
     network_stability: Stability | None
     input: Tensor | None
     runs: Trajectories
-    directions: Tensor | None = None
+    directions: Directions | None = None
 
     @property
     def outputs(self) -> list[str]:
@@ -110,12 +127,29 @@ class Explanation(OnAFront[Reduced]):
 
     @property
     def trust_level(self) -> TrustLevel:
-        return wording.trust_level(self.fidelity, self.network_fate, self.model.fate)
+        return self._judged(None).level
 
     @property
     def trust(self) -> str:
-        """One sentence on whether to trust the equations."""
-        return wording.trust(self.fidelity, self.network_fate, self.model.fate)
+        """Whether and where to trust the equations, and what they miss."""
+        network, equations, agreement = (
+            self.network_stability,
+            self.equations_stability,
+            self.agreement,
+        )
+        return str(
+            self._judged(network and equations and agreement and (network, equations, agreement))
+        )
+
+    def _judged(self, reports: tuple[Stability, Stability, Agreement] | None) -> Verdict:
+        fates = self.network_fate.verdict, self.model.fate.verdict
+        lacks_inputs = self.input is None and bool(self.network.input_names)
+        return Verdict(self.fidelity, fates, reports, lacks_inputs)
+
+    @property
+    def firmness(self) -> dict[str, dict[str, float]]:
+        """By coordinate and term, the share of resamples that keep it. Empty after `pick`."""
+        return self.model.firmness_by_term()
 
     @cached_property
     def solver_gap(self) -> float | None:

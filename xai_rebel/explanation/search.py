@@ -16,15 +16,15 @@ from xai_rebel.core.system import Kind
 from xai_rebel.core.terms import Offer, Terms
 from xai_rebel.core.threads import in_threads
 from xai_rebel.explanation import coordinates
-from xai_rebel.explanation.fate import Fate
-from xai_rebel.explanation.designs import Forecasts, Trials
 from xai_rebel.explanation.ascent import ascend
+from xai_rebel.explanation.designs import Forecasts, Trials
+from xai_rebel.explanation.fate import Fate
 from xai_rebel.explanation.interactions import Interactions
 from xai_rebel.explanation.latent import Latent
 from xai_rebel.explanation.modes import Modes, Projected, Subspace
 from xai_rebel.explanation.probing import Experiment, Runs
-from xai_rebel.explanation.readability import Readability, Reduction, default_terms, distinct_under
 from xai_rebel.explanation.projection import Projection
+from xai_rebel.explanation.readability import Readability, Reduction, default_terms, distinct_under
 from xai_rebel.explanation.readout import Readout
 from xai_rebel.fitting import search
 from xai_rebel.fitting.front import Front
@@ -46,11 +46,21 @@ class Options:
 
 @dataclass(frozen=True, eq=False)
 class Found:
-    """The model at one place of a front, as equations that run from the network's `start`."""
+    """The model at one place of a front, as equations that run from the network's `start`.
+
+    `votes`, `(equation, term)`, are the shares of resamples that keep each weight, if known.
+    """
 
     front: Reduction
     place: int
     start: np.ndarray
+    votes: np.ndarray | None = None
+
+    @property
+    def firmness(self) -> np.ndarray | None:
+        """Laid out as the weights of `system`."""
+        weights = self.front.objective.library.weights(self.front.models.parameters[self.place])
+        return None if self.votes is None else self.votes[:, weights.any(0)].T
 
     @cached_property
     def basis(self) -> Basis:
@@ -108,7 +118,11 @@ def search_fronts(
 
     report_progress("Searching modes and thresholds", 0.1)
     if isinstance(experiment, Trials):
-        ranks = [options.modes] if options.modes else range(1, modes.largest_rank(settings) + 1)
+        ranks = (
+            [options.modes]
+            if options.modes
+            else range(modes.least_rank, modes.largest_rank(settings) + 1)
+        )
         return ascend(objective, ranks, experiment, options.seed)
     ranks, first = _ranks(modes, experiment, options)
     space = Space(
@@ -125,7 +139,7 @@ def search_fronts(
     fronts[:1] = search.improve(fronts[:1], settings.moves)
     report_progress("Refitting where the network disagrees", 0.7)
     fronts[0] = _with_counterexamples(fronts[0], reserve)
-    if options.modes is None and ranks[0] > settings.small_rank:
+    if options.modes is None and ranks[0] > settings.small_rank >= modes.least_rank:
         fronts += begun([settings.small_rank])
     # Smaller models for the front, which `max_terms` and `pick` may ask for.
     fronts.sort(key=lambda front: front.objective.subspace.rank)
@@ -257,7 +271,8 @@ def _family(front: Reduction) -> Family:
 def _with_counterexamples(front: Reduction, reserve: Projected) -> Reduction:
     """Adds runs on which the best model fails, if it fails on a few and not on most."""
     objective, settings = front.objective, front.objective.settings.network
-    [misses], (long, others) = objective.errors_per_run(front.models[:1], reserve), objective.groups
+    [[misses]], _ = objective.errors_per_run(front.models[:1], [reserve])
+    long, others = objective.groups
     least_mean, most_median = settings.counterexample_errors
     is_alike = reserve.inputs.shape[1] == others.inputs.shape[1]
     if not (is_alike and misses.mean() > least_mean and np.median(misses) < most_median):

@@ -1,39 +1,82 @@
 """Chooses among the models that the search found, by runs that it has not seen."""
 
+from dataclasses import replace
+
 import numpy as np
 
 from xai_rebel.analysis.verdict import long_run
+from xai_rebel.explanation.firmness import Votes
 from xai_rebel.explanation.probing import Experiment
 from xai_rebel.explanation.projection import Projection
-from xai_rebel.explanation.search import Found, Reduction
+from xai_rebel.explanation.readability import Reduction
+from xai_rebel.explanation.search import Found
+from xai_rebel.fitting import search
 from xai_rebel.fitting.front import trade_offs
+
+
+class _Judge:
+    """Holds the runs that no fit has seen."""
+
+    def __init__(self, experiment: Experiment, project: Projection) -> None:
+        count = experiment.settings.network.validation_runs
+        runs = experiment.long("validation"), experiment.others("validation", count)
+        self.experiment, self.groups = experiment, tuple(map(project, runs))
+
+    def __call__(self, front: Reduction, places: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """The errors and the scores of the models at these places."""
+        objective, models, losses = (
+            front.objective,
+            front.models[places],
+            np.full(len(front), np.inf),
+        )
+        per_run, prices = objective.errors_per_run(models, self.groups)
+        errors = _validation_errors(self.experiment, *per_run)
+        losses[places] = errors + prices
+        return errors, front.scores_at(losses, objective.settings.rebel.alpha)[places]
 
 
 def choose(
     experiment: Experiment, project: Projection, fronts: list[Reduction]
 ) -> tuple[list[Found], int]:
     """The front of size against validation error, and the index of its best trade."""
-    settings = experiment.settings.network
-    long = project(experiment.long("validation"))
-    others = project(experiment.others("validation", settings.validation_runs))
+    settings, judge = experiment.settings.network, _Judge(experiment, project)
     found, errors, scores = [], [], []
     for front in fronts:
         leading = front.ranked()[: settings.chaotic_finalists * experiment.is_chaotic]
         places = np.array(sorted({*front.by_size().values(), *leading}))
-        objective, models, own = front.objective, front.models[places], np.full(len(front), np.inf)
-        own[places] = _validation_errors(
-            experiment, *(objective.errors_per_run(models, runs) for runs in (long, others))
-        )
+        own_errors, own_scores = judge(front, places)
         found += [Found(front, place, experiment.own_start) for place in places]
-        errors += own[places].tolist()
-        own[places] += objective.output_prices(models)
-        scores += front.scores_at(own, experiment.settings.rebel.alpha)[places].tolist()
-    sizes = np.array([one.front.sizes[one.place] for one in found])
+        errors += own_errors.tolist()
+        scores += own_scores.tolist()
     winner = _winner(experiment, found, scores)
+    found[winner], errors[winner] = _firmest(found[winner], errors[winner], scores[winner], judge)
+    sizes = np.array([one.front.sizes[one.place] for one in found])
     kept = trade_offs(sizes, np.array(errors), winner, settings.front_step)
     evenly = np.linspace(0, len(kept) - 1, settings.front_size - 1).round().astype(int)
     kept = [k for place, k in enumerate(kept) if place in evenly or k == winner]
     return [found[k] for k in kept], kept.index(winner)
+
+
+def _firmest(winner: Found, error: float, score: float, judge: _Judge) -> tuple[Found, float]:
+    """The structure that recurs over resamples, unless it does clearly worse. Also its error."""
+    experiment, front = judge.experiment, winner.front
+    settings = experiment.settings.network
+    votes = Votes.on(front, front.models[winner.place], experiment.rng)
+    winner = replace(winner, votes=votes.shares)
+    if (start := votes.recurring()) is None:
+        return winner, error
+    empty = front.empty(front.objective, front.criterion)
+    [refitted], _ = search.fit([empty], [start], settings.moves.iterations)
+    if not len(refitted):
+        return winner, error
+    rival, ([rival_error], [rival_score]) = (
+        replace(winner, front=refitted, place=0),
+        judge(refitted, np.array([0])),
+    )
+    is_as_good = rival_score < score + settings.recurring_bonus
+    if is_as_good and _winner(experiment, [rival, winner], [0.0, 1.0]) == 0:
+        return rival, rival_error
+    return winner, error
 
 
 def _validation_errors(experiment: Experiment, long: np.ndarray, others: np.ndarray) -> np.ndarray:

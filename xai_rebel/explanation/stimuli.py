@@ -2,6 +2,7 @@
 
 import numpy as np
 import torch
+from torch import Tensor
 
 from xai_rebel.core.system import System
 from xai_rebel.core.trajectories import Trajectories
@@ -21,6 +22,13 @@ def usual_input(recorded: Trajectories | None) -> np.ndarray | None:
 
 def is_one_hot(inputs: np.ndarray) -> bool:
     return bool(np.count_nonzero(inputs, axis=-1).max() <= 1)
+
+
+def tokens_of(embeddings: Tensor, inputs: Tensor) -> Tensor:
+    """The rows that `(..., input)` came from. Their places along one direction tell them apart."""
+    arbitrary = torch.arange(1, embeddings.shape[1] + 1).to(inputs).sin()
+    places, order = (embeddings.to(inputs) @ arbitrary).sort()
+    return order[torch.searchsorted((places[1:] + places[:-1]) / 2, inputs @ arbitrary)]
 
 
 def graded(network: System, inputs: np.ndarray, most_levels: int) -> np.ndarray:

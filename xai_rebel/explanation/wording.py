@@ -1,12 +1,11 @@
 """An explanation in words."""
 
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from xai_rebel.analysis.verdict import LongRun
 from xai_rebel.core import printing
-from xai_rebel.core.front import FAITHFUL, ROUGH, TrustLevel, r_squared
+from xai_rebel.core.front import r_squared
 from xai_rebel.core.names import numbered
 from xai_rebel.explanation.fidelity import Fidelity
 from xai_rebel.fitting.confirmation import describe_gap
@@ -15,6 +14,9 @@ if TYPE_CHECKING:
     from xai_rebel.explanation.result import Explanation
 
 OUTPUTS_SHOWN, INPUTS_SHOWN = 24, 4
+# A term that fewer of the resamples keep is named.
+FIRM = 0.75
+NEW_RUNS = {"runs": "new starts", "trials": "held-out trials", "starts": "held-out starts"}
 FATES = {
     "fixed point": "settles to a fixed point",
     "oscillation": "oscillates",
@@ -22,46 +24,6 @@ FATES = {
     "divergent": "diverges",
     "undecided": "is undecided",
 }
-
-
-OPENINGS = {
-    "trusted": "These equations can be trusted near the network's runs",
-    "sketch": "Take these equations as a sketch only",
-    "untrusted": "Do not trust these equations",
-}
-
-
-def trust_level(fidelity: Fidelity, network: LongRun, equations: LongRun) -> TrustLevel:
-    error = max(fidelity.error, fidelity.long_run_error)
-    if not error <= ROUGH:
-        return "untrusted"
-    is_flawed = fidelity.diverged_share or network.verdict != equations.verdict
-    misses_output = not (fidelity.output_error or 0.0) <= ROUGH
-    return "sketch" if is_flawed or misses_output or error > FAITHFUL else "trusted"
-
-
-def trust(fidelity: Fidelity, network: LongRun, equations: LongRun) -> str:
-    error = max(fidelity.error, fidelity.long_run_error)
-    if fidelity.target == "output":
-        output_error, whose = 0.0, "the variance of the network's outputs"
-    else:
-        output_error, whose = fidelity.output_error or 0.0, "the network's variance"
-    finding = f"they reproduce {_share(error)} of {whose}"
-    if not output_error <= max(error, FAITHFUL):
-        finding += f" ({_share(output_error)} of its output's)"
-    steps = fidelity.steps if error == fidelity.error else fidelity.long_run_steps
-    finding += f" on runs of {steps} steps"
-    flaws = []
-    if fidelity.diverged_share:
-        flaws.append(f"blow up on {fidelity.diverged_share:.0%} of the test runs")
-    if network.verdict != equations.verdict:
-        flaws.append("are not shown to share its long-run fate")
-    finding += f", and {' and '.join(flaws) or 'share its long-run fate'}."
-    return f"{OPENINGS[trust_level(fidelity, network, equations)]}: {finding}"
-
-
-def _share(error: float) -> str:
-    return f"{int(100 * np.clip(np.nan_to_num(1 - error), 0, 0.99))}%"
 
 
 def describe(explanation: "Explanation") -> str:
@@ -76,6 +38,7 @@ def describe(explanation: "Explanation") -> str:
         *(f"  {line}" for line in printing.lines(system)),
         *(line and f"  {line}" for line in output_lines(explanation)),
         *direction_lines(explanation),
+        *_doubtful_terms(explanation),
         "",
         *_fidelity(explanation.fidelity, bool(system.input_names)),
         "",
@@ -120,26 +83,52 @@ def direction_lines(explanation: "Explanation") -> list[str]:
     return lines
 
 
+def _doubtful_terms(explanation: "Explanation") -> list[str]:
+    doubtful = [
+        f"{term} in {name} ({share:.0%})"
+        for name, terms in explanation.firmness.items()
+        for term, share in terms.items()
+        if share < FIRM
+    ]
+    return ["", f"Kept by few resamples: {', '.join(doubtful)}."] if doubtful else []
+
+
 def _fidelity(fidelity: Fidelity, is_driven: bool) -> list[str]:
-    horizons = ", ".join(f"{h}: {r_squared(e)}" for h, e in fidelity.error_by_horizon.items())
-    nudges = ", ".join(
-        f"{n:g} sd: {r_squared(e)}" for n, e in fidelity.error_by_nudge.items() if not np.isnan(e)
+    def listed(errors: dict[Any, float], unit: str = "") -> str:
+        known = {key: error for key, error in errors.items() if not np.isnan(error)}
+        return ", ".join(f"{key}{unit}: {r_squared(error)}" for key, error in known.items())
+
+    split = ""
+    if fidelity.error < 1:
+        split = (
+            f"; {fidelity.lost_to_reduction:.1%} is lost to the reduction and "
+            f"{fidelity.lost_to_equations:.1%} to the equations"
+        )
+    rows = {NEW_RUNS[fidelity.where]: r_squared(fidelity.error) + split}
+    if fidelity.choices is not None:
+        rows["choices at the end"] = f"{int(100 * fidelity.choices)}% agree"
+    if fidelity.scores is not None:
+        rows["your score"] = "{:.4g} for the network, {:.4g} for the equations".format(
+            *fidelity.scores
+        )
+    if len(errors := fidelity.error_by_output) > 1:
+        worst = max(errors, key=errors.__getitem__)
+        rows["worst output"] = listed({worst: errors[worst]})
+    rows["changed inputs"] = listed(fidelity.error_by_inputs)
+    rows["by steps ahead"] = listed(fidelity.error_by_horizon)
+    rows["by distance of start"] = listed(fidelity.error_by_nudge, " sd")
+    if fidelity.where == "runs":
+        label = "held-out inputs" if is_driven else "own run (fitted)"
+        rows[label] = f"{r_squared(fidelity.long_run_error)} over {fidelity.long_run_steps} steps"
+    rows["attractors"] = (
+        f"Wasserstein distance {fidelity.attractor_distance:.2g} of the variance; "
+        f"spectra overlap {fidelity.spectrum_overlap:.0%}"
     )
-    long_run = "held-out inputs" if is_driven else "own run (fitted)"
-    rows = {
-        "new starts": f"{r_squared(fidelity.error)}; {fidelity.lost_to_reduction:.1%} is lost to "
-        f"the reduction and {fidelity.lost_to_equations:.1%} to the equations",
-        "by steps ahead": horizons,
-        "by distance of start": nudges,
-        long_run: f"{r_squared(fidelity.long_run_error)} over {fidelity.long_run_steps} steps",
-        "attractors": f"Wasserstein distance {fidelity.attractor_distance:.2g} of the variance; "
-        f"spectra overlap {fidelity.spectrum_overlap:.0%}",
-    }
     if fidelity.output_error is not None and fidelity.target == "state":
         rows["network's output"] = r_squared(fidelity.output_error)
-    if fidelity.output_equation_error is not None:
+    if fidelity.output_equation_error is not None and fidelity.target == "state":
         rows["output equation"] = r_squared(fidelity.output_equation_error)
-    return [f"  {label:21} {text}" for label, text in rows.items()]
+    return [f"  {label:21} {text}" for label, text in rows.items() if text]
 
 
 def _fates(explanation: "Explanation") -> list[str]:
@@ -151,8 +140,6 @@ def _fates(explanation: "Explanation") -> list[str]:
     if explanation.input is not None:
         usual = explanation.encode_inputs(explanation.input).numpy()
         lines.insert(0, f"At the usual input, {np.round(usual, 4).tolist()}:")
-    elif explanation.network.input_names:
-        lines.insert(0, "No inputs were given, so the network's inputs were held at zero.")
     elif network.verdict == "divergent":
         lines.append("The equations explain only the part of its run before it leaves its range.")
     return lines + list(explanation.agreement.sentences[1:] if explanation.agreement else ())

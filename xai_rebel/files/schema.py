@@ -157,12 +157,16 @@ RECORDS = {
         f"{_FRONT} network network_fate network_stability input runs directions",
         "agreement equations_stability loadings solver_gap",
     ),
-    "reduced_model": Record("explanation.result.Reduced", "system basis fidelity fate output"),
+    "reduced_model": Record(
+        "explanation.result.Reduced", "system basis fidelity fate output firmness"
+    ),
+    "directions": Record("explanation.directions.Directions", "matrix embeddings values"),
     "fidelity": Record(
         "explanation.fidelity.Fidelity",
         "error steps lost_to_reduction lost_to_equations diverged_share error_by_horizon"
         " error_by_nudge long_run_error long_run_steps output_error attractor_distance"
-        " spectrum_overlap region target output_equation_error",
+        " spectrum_overlap region target output_equation_error where error_by_output"
+        " error_by_inputs choices scores",
     ),
     "second_opinion": Record(
         "explanation.second_opinion.SecondOpinion",

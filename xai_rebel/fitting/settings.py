@@ -392,6 +392,12 @@ class NetworkSettings:
     # forfeit this score. Under chaos, so many of the best models compete beside those of each size.
     wrong_fate: float = 200.0
     chaotic_finalists: int = 12
+    # The chosen terms are chosen again on so many halves of the runs, among so many further
+    # weights, at prices up to this factor higher and lower. What recurs may score this much worse.
+    resamples: int = 8
+    rival_weights: int = 12
+    price_range: float = 1.5
+    recurring_bonus: float = 10.0
     # The result offers at most this many models, each below this share of the last's error.
     front_size: int = 9
     front_step: float = 0.95

@@ -12,9 +12,7 @@ COLLINEAR = 1e-9
 
 
 @kernel
-def stepwise(
-    swept: np.ndarray, is_used: np.ndarray, prices: np.ndarray, norms: np.ndarray
-) -> None:
+def stepwise(swept: np.ndarray, is_used: np.ndarray, prices: np.ndarray, norms: np.ndarray) -> None:
     """Sweeps in the terms of `is_used`, and then makes the best change in turn while one pays."""
     terms = norms.shape[1]
     for candidate in range(swept.shape[0]):

@@ -1,5 +1,6 @@
 """A network's states according to a smaller system, under inputs as its model takes them."""
 
+from collections.abc import Callable
 from numbers import Real
 from typing import Any
 
@@ -21,7 +22,7 @@ def predict_states(
     starts: Any = None,
     steps: int | None = None,
     inputs: Any = None,
-    encoder: Tensor | None = None,
+    encoder: Callable[[Tensor], Tensor] | None = None,
 ) -> tuple[Tensor, Tensor]:
     """`(trial, time, unit)`, the start first, and the network's inputs in each step after them.
 
@@ -47,11 +48,11 @@ def predict_states(
         starts = basis.encode(torch.as_tensor(starts, dtype=torch.float64))
     own = inputs
     if encoder is not None and inputs is not None:
-        own = (inputs := torch.as_tensor(inputs, dtype=torch.float64)) @ encoder
+        own = encoder(inputs := torch.as_tensor(inputs, dtype=torch.float64))
     runs = simulate(system, starts, steps, own)
     states, given = basis.decode(runs.stacked()), torch.stack(runs.inputs)
     if encoder is not None:
-        wide = torch.zeros(len(encoder)).double() if inputs is None else inputs
+        wide = torch.zeros(len(network.input_names)).double() if inputs is None else inputs
         given = (wide[:, : states.shape[1]] if wide.ndim > 1 else wide).expand(
             *states.shape[:2], -1
         )
