@@ -66,7 +66,7 @@ def test_a_result_displays_although_no_report_was_imported():
     script = (
         "import sys, xai_rebel; assert 'numpy' not in sys.modules;"
         "result = xai_rebel.load(sys.argv[1]); assert 'xai_rebel.report' not in sys.modules;"
-        "assert '<img' in result._repr_html_()"
+        "assert '<svg' in result._repr_html_()"
     )
     saved = ROOT / "tests" / "files" / "format1" / "fit.rebel"
     assert subprocess.run([sys.executable, "-c", script, saved], check=False).returncode == 0

@@ -111,9 +111,9 @@ def test_the_report_shows_the_output_equation(explained, tmp_path):
     kind, *_, result = explained
     if kind == "tokens":
         page = write_report(result, tmp_path).read_text()
-        assert "y0 = " in page
+        assert "y0: " in page
         assert "directions among 12 tokens" in page
-    assert "y0 = " in result._repr_html_()
+    assert "<mi>y</mi><mn>0</mn>" in result._repr_html_()
 
 
 def test_what_a_reduction_of_the_inputs_loses_is_counted(monkeypatch):

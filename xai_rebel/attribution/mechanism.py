@@ -46,7 +46,9 @@ def graphs(explanation: Explanation, samples: Windows) -> dict[str, Graph]:
     system, x = explanation.system, explanation.basis.encode(samples.starts)
     inputs = explanation.encode_inputs(samples.inputs)
     u = inputs[:, 0]
-    by_state, by_input = torch.func.vmap(torch.func.jacrev(system.field, (0, 1)))(x, u)
+    # Samples are independent, so their sum gives every slope. torch.func takes seconds to import.
+    of_sum = torch.autograd.functional.jacobian(lambda *at: system.field(*at).sum(0), (x, u))
+    by_state, by_input = (part.transpose(0, 1) for part in of_sum)
     step = system.dt if system.kind == "flow" else 1.0
     input_spread = inputs[:, :-1].flatten(0, 1).T.numpy().std(1)
 

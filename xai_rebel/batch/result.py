@@ -46,7 +46,8 @@ class Cohort:
                 write_atomically(self._path(name), content.encode(errors="backslashreplace"))
             else:
                 self._path(name).unlink(missing_ok=True)
-        write_index(_records(self.summary), self.out)
+        compared = {name: _records(t) for name, t in self._tables().items() if t is not None}
+        write_index(compared.pop("summary"), self.out, **compared)
 
     def to_dict(self) -> dict[str, Any]:
         tables = {name: None if t is None else _records(t) for name, t in self._tables().items()}

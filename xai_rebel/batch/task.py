@@ -36,6 +36,7 @@ def explain_file(file: Path, folder: Path, reports: bool, **settings: Any) -> di
             "kaplan_yorke": stability and stability.kaplan_yorke,
             "modes": len(result.system.names),
             "terms": result.size,
+            "trust_level": result.trust_level,
             "r2": 1 - result.fidelity.error,
             "long_run_r2": 1 - result.fidelity.long_run_error,
             "trust": result.trust,

@@ -7,10 +7,11 @@ from typing import Any, Generic, Literal, Protocol, Self, TypeVar
 import numpy as np
 import sympy
 
-from xai_rebel.core import printing
+from xai_rebel.core import latex, printing
 from xai_rebel.core.display import Displayed
 from xai_rebel.core.equations import Equations
 from xai_rebel.core.errors import InputError
+from xai_rebel.core.grading import r_squared
 from xai_rebel.core.plain import FORMAT
 
 TrustLevel = Literal["trusted", "sketch", "untrusted"]
@@ -22,10 +23,27 @@ class Point(Protocol):
     @property
     def system(self) -> Equations: ...
 
+    @property
+    def held_out_error(self) -> float: ...
+
     def to_dict(self) -> dict[str, Any]: ...
 
 
 P = TypeVar("P", bound=Point)
+
+
+class Front(tuple[P, ...]):
+    """A tuple of models that prints as a table."""
+
+    chosen: int | None = None
+
+    def __repr__(self) -> str:
+        lines = ["terms  variables  on unseen data"]
+        for k, point in enumerate(self):
+            system, mark = point.system, "  (chosen)" * (k == self.chosen)
+            score = r_squared(point.held_out_error)
+            lines.append(f"{system.size:5}  {len(system.names):9}  {score}{mark}")
+        return "\n".join(lines)
 
 
 @dataclass(frozen=True, repr=False)
@@ -36,6 +54,11 @@ class OnAFront(Displayed, Generic[P]):
     chosen: int
     settings: dict[str, Any]
     seed: int
+
+    def __post_init__(self) -> None:
+        front = Front(self.front)
+        front.chosen = self.chosen
+        object.__setattr__(self, "front", front)
 
     @property
     def model(self) -> P:
@@ -71,7 +94,7 @@ class OnAFront(Displayed, Generic[P]):
         return printing.to_sympy(self.system)
 
     def to_latex(self) -> str:
-        return printing.to_latex(self.system)
+        return latex.to_latex(self.system)
 
     def to_numpy(self) -> Callable[..., np.ndarray]:
         return printing.to_numpy(self.system)
@@ -100,11 +123,3 @@ class OnAFront(Displayed, Generic[P]):
 
     def __repr__(self) -> str:
         return str(self)
-
-
-def r_squared(error: float) -> str:
-    """1 − error for reading, rounded down so that it never flatters."""
-    if not np.isfinite(error):
-        return "diverges"
-    digits = int(np.clip(np.ceil(-np.log10(max(error, 1e-9))) + 1, 2, 6))
-    return f"R² {np.floor((1 - max(error, 1e-9)) * 10**digits) / 10**digits:.{digits}f}"

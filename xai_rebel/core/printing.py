@@ -1,7 +1,8 @@
-"""Equations as text, SymPy, LaTeX and NumPy, all from the same terms."""
+"""Equations as text, SymPy and NumPy, all from the same terms."""
 
 import re
 from collections.abc import Callable
+from functools import lru_cache
 from typing import Any
 
 import numpy as np
@@ -14,6 +15,7 @@ from xai_rebel.core.library import TIME
 
 DIGITS = 4
 ROUNDING = 1e-12
+Sum = list[tuple[float, sympy.Expr]]
 
 
 class _Printer(StrPrinter):
@@ -37,7 +39,7 @@ class _Printer(StrPrinter):
         return super()._print_Add(sum_, order)
 
 
-def weighted_terms(equations: Equations) -> list[list[tuple[float, sympy.Expr]]]:
+def weighted_terms(equations: Equations) -> list[Sum]:
     """Each right-hand side's (weight, term) pairs. A map's own variable comes first."""
     terms, table = equations.expansion.library.terms, equations.expansion.weights.T.tolist()
     rows = [dict(zip(terms, row, strict=True)) for row in table]
@@ -48,8 +50,20 @@ def weighted_terms(equations: Equations) -> list[list[tuple[float, sympy.Expr]]]
     return [[(weight, term) for term, weight in row.items() if weight] for row in rows]
 
 
+def weighted_columns(expansion: Expansion) -> list[Sum]:
+    """The same for each column of an expansion."""
+    terms, table = expansion.library.terms, expansion.weights.T.tolist()
+    return [[pair for pair in zip(row, terms, strict=True) if pair[0]] for row in table]
+
+
+@lru_cache(4096)  # The models of a front share most of their terms, and SymPy prints slowly.
 def term_text(term: sympy.Expr, digits: int | None = DIGITS) -> str:
     return _Printer(digits).doprint(term)
+
+
+def has_long_names(term: sympy.Expr) -> bool:
+    """Side by side, such names would read as one, so their products need a sign."""
+    return any(not re.fullmatch(r"[A-Za-z]\d*", symbol.name) for symbol in term.free_symbols)
 
 
 def digits_for(weight: float, digits: int, is_map: bool) -> int:
@@ -64,12 +78,10 @@ def sides(equations: Equations, digits: int | None = None) -> list[str]:
 
 def sums(expansion: Expansion, digits: int | None = None) -> list[str]:
     """Each column of an expansion, as text that SymPy reads."""
-    terms, table = expansion.library.terms, expansion.weights.T.tolist()
-    rows = ([pair for pair in zip(row, terms, strict=True) if pair[0]] for row in table)
-    return [_sum(pairs, digits, False) for pairs in rows]
+    return [_sum(pairs, digits, False) for pairs in weighted_columns(expansion)]
 
 
-def _sum(pairs: list[tuple[float, sympy.Expr]], digits: int | None, is_map: bool) -> str:
+def _sum(pairs: Sum, digits: int | None, is_map: bool) -> str:
     text = ""
     for weight, term in pairs:
         places = digits and digits_for(weight, digits, is_map)
@@ -96,28 +108,10 @@ def to_sympy(equations: Equations) -> dict[sympy.Symbol, sympy.Expr]:
     }
 
 
-def to_latex(equations: Equations) -> str:
-    """An `aligned` environment. Names are set as text, never read as commands."""
-    names = {
-        sympy.Symbol(name): _latex_name(name) for name in equations.names + equations.input_names
-    }
-    is_map, rows = equations.kind == "map", []
-    for x, side in to_sympy(equations).items():
-        short = side.xreplace({n: rounded(n, is_map) for n in side.atoms(sympy.Float)})
-        left = ("{{{}}}'" if is_map else r"\dot{{{}}}").format(names[x])
-        rows.append(f"{left} &= {sympy.latex(short, symbol_names=names)}")
-    return "\\begin{aligned}\n" + " \\\\\n".join(rows) + "\n\\end{aligned}"
-
-
-def _latex_name(name: str) -> str:
-    if re.fullmatch(r"[A-Za-z]\d*", name):
-        return re.sub(r"(\d+)", r"_{\1}", name)
-    return r"\mathit{" + name.replace("_", r"\_") + "}"
-
-
-def rounded(number: sympy.Float, is_map: bool = False) -> sympy.Expr:
+def rounded(number: sympy.Float) -> sympy.Expr:
+    """A number within a term. A short one may be the origin of a shifted variable, and is kept."""
     value = float(number)
-    digits = 15 if len(f"{abs(value):.15g}") <= 12 else digits_for(value, DIGITS, is_map)
+    digits = 15 if len(f"{abs(value):.15g}") <= 12 else DIGITS
     short = float(f"{value:.{digits}g}")
     return sympy.Integer(short) if abs(short) == 1 else sympy.Float(short)
 

@@ -44,6 +44,10 @@ class Reduced:
     # The network's outputs from the coordinates after a step and the input of that step.
     output: Expansion | None = None
 
+    @property
+    def held_out_error(self) -> float:
+        return self.fidelity.error
+
     def to_dict(self) -> dict[str, Any]:
         outputs = printing.sums(self.output) if self.output else []
         parts = {"basis": self.basis, "fidelity": self.fidelity, "fate": self.fate}

@@ -7,20 +7,16 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 from matplotlib.patches import FancyArrowPatch
-from matplotlib.ticker import MaxNLocator
 
 from xai_rebel.attribution.result import Attribution
 from xai_rebel.attribution.wording import LABELS, PLAYERS_SHOWN, question, strongest
 from xai_rebel.core.errors import InputError
+from xai_rebel.report.attribution_charts import COLOURS, check_charts, term_charts
+from xai_rebel.report.canvas import draw
+from xai_rebel.report.charts import BLUE, GREY, ORANGE
 
-COLOURS = {
-    "equations": "#d55e00",
-    "shap": "#0072b2",
-    "integrated_gradients": "#009e73",
-    "random": "0.6",
-}
-RAISES, LOWERS, VARIES = "#d55e00", "#0072b2", "0.55"
-MOST_DOTS, MOST_EDGES, MOST_PANELS, MOST_TERMS, MOST_STEPS = 4000, 24, 4, 5, 60
+RAISES, LOWERS, VARIES = ORANGE, BLUE, GREY
+MOST_EDGES = 24
 
 
 def attribution_figures(result: Attribution) -> dict[str, Figure]:
@@ -35,18 +31,10 @@ def side_by_side(result: Attribution) -> Figure:
     is_compared = result.reference != "equations"
     panels = figure.subplots(1, 2 + is_compared)
     _importance(result, panels[0])
-    if is_compared:
-        _local_values(result, panels[1])
-    for method, curve in result.deletion.curves.items():
-        label = f"{LABELS[method]}: area {result.deletion.areas[method]:.2f}"
-        # The curves often coincide, so each is drawn thinner than the one beneath.
-        width = max(4 - 1.4 * len(panels[-1].lines), 1.2)
-        panels[-1].plot(result.deletion.removed, curve, c=COLOURS[method], lw=width, label=label)
-    panels[-1].set(xlabel="players deleted, most important first", ylabel="move of the network")
-    panels[-1].xaxis.set_major_locator(MaxNLocator(integer=True))
+    panels[0].spines[["top", "right"]].set_visible(False)
+    for chart, axes in zip(check_charts(result), panels[1:], strict=True):
+        draw(chart, axes)
     panels[-1].legend(frameon=False, fontsize=8, loc="lower right")
-    for axes in panels:
-        axes.spines[["top", "right"]].set_visible(False)
     return figure
 
 
@@ -62,14 +50,6 @@ def _importance(result: Attribution, axes: Axes) -> None:
     axes.set_xlabel("importance" + f" ({hidden} weaker players not shown)" * bool(hidden))
     axes.invert_yaxis()
     axes.legend(frameon=False, fontsize=8)
-
-
-def _local_values(result: Attribution, axes: Axes) -> None:
-    theirs, ours = (result.values[m].local.ravel() for m in (result.reference, "equations"))
-    picks = np.random.default_rng(0).permutation(len(ours))[:MOST_DOTS]
-    axes.axline((0, 0), slope=1, color="0.7", linewidth=0.8)
-    axes.plot(theirs[picks], ours[picks], ".", c=COLOURS["equations"], ms=4, mew=0, alpha=0.5)
-    axes.set(xlabel=f"local values: {LABELS[result.reference]}", ylabel="local values: equations")
 
 
 def drive_graph(result: Attribution, level: str = "coordinates") -> Figure:
@@ -114,22 +94,14 @@ def drive_graph(result: Attribution, level: str = "coordinates") -> Figure:
 
 def terms_over_time(result: Attribution, trial: int = 0) -> Figure:
     """The largest terms of the first few equations, over the first steps of a trial."""
-    if trial not in result.terms.index.unique("trial"):
-        raise InputError(f"There is no trial {trial}: pass one from the index of terms.")
-    table = result.terms.loc[trial].head(MOST_STEPS)
-    variables = table.columns.unique("variable")[:MOST_PANELS]
-    figure = _captioned(result, 9, 1.4 + 1.5 * len(variables), "What each term contributes")
-    panels = figure.subplots(max(len(variables), 1), sharex=True, squeeze=False)[:, 0]
-    for variable, axes in zip(variables, panels, strict=False):
-        terms = table[variable]
-        axes.plot(terms.sum(axis=1), color="0.8", linewidth=3, label="all terms")
-        for term in terms.abs().mean().nlargest(MOST_TERMS).index:
-            axes.plot(terms[term], linewidth=1, label=term)
-        labels = [str(line.get_label()) for line in axes.lines]
+    charts = term_charts(result, trial)
+    figure = _captioned(result, 9, 1.4 + 1.5 * len(charts), "What each term contributes")
+    panels = figure.subplots(max(len(charts), 1), squeeze=False)[:, 0]
+    for chart, axes in zip(charts, panels, strict=False):
+        draw(chart, axes)
+        axes.label_outer()
+        labels = [mark.label for mark in chart.marks]
         axes.legend(axes.lines, labels, loc=(1.01, 0), frameon=False, fontsize=8)
-        axes.set_ylabel(f"change of {variable}")
-        axes.spines[["top", "right"]].set_visible(False)
-    panels[-1].set_xlabel("step")
     return figure
 
 

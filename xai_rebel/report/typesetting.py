@@ -1,6 +1,8 @@
 """Equations as MathML, which browsers set without scripts or downloads."""
 
 import re
+from collections.abc import Iterable
+from functools import lru_cache
 from typing import Any
 
 import sympy
@@ -9,6 +11,8 @@ from sympy.printing.mathml import MathMLPresentationPrinter
 
 from xai_rebel.core import printing
 from xai_rebel.core.equations import Equations
+
+Row = tuple[Markup, list[Markup]]
 
 
 class _Printer(MathMLPresentationPrinter):
@@ -31,30 +35,41 @@ class _Printer(MathMLPresentationPrinter):
         return self._leaf("mn", f"{float(printing.rounded(number)):.12g}".replace("-", "−"))
 
 
-def typeset(equations: Equations) -> list[tuple[Markup, list[Markup]]]:
+def typeset(equations: Equations, digits: int = printing.DIGITS) -> list[Row]:
     """Each equation's left side, and the pieces of its right side between which lines may break."""
-    rows = []
-    for name, pairs in zip(equations.names, printing.weighted_terms(equations), strict=True):
-        x, is_map = _mathml(sympy.Symbol(name)), equations.kind == "map"
-        pieces: list[str] = []
-        for weight, term in pairs:
-            sign = "−" if weight < 0 else "+" if pieces else ""
-            operator = f'<mo form="{"infix" if pieces else "prefix"}">{sign}</mo>' * bool(sign)
-            pieces.append(operator + _weighted(abs(weight), term, is_map))
-        left = (
-            f"<mrow>{x}</mrow><mo>′</mo>"
-            if is_map
-            else f"<mfrac><mrow><mtext>d</mtext>{x}</mrow><mrow><mtext>d</mtext><mi>t</mi></mrow>"
-            "</mfrac>"
-        )
-        rows.append((Markup(left), [Markup(piece) for piece in pieces or ["<mn>0</mn>"]]))
-    return rows
+    is_map, d = equations.kind == "map", "<mtext>d</mtext>"
+    left = (
+        "<mrow>{}</mrow><mo>′</mo>"
+        if is_map
+        else f"<mfrac><mrow>{d}{{}}</mrow><mrow>{d}<mi>t</mi></mrow></mfrac>"
+    )
+    return [
+        (Markup(left.format(_mathml(sympy.Symbol(name)))), _pieces(pairs, digits, is_map))
+        for name, pairs in zip(equations.names, printing.weighted_terms(equations), strict=True)
+    ]
 
 
-def _weighted(weight: float, term: sympy.Expr, is_map: bool) -> str:
-    places = printing.digits_for(weight, printing.DIGITS, is_map)
-    digits, _, power = f"{weight:.{places}g}".partition("e")
-    text = f"<mn>{digits}</mn>"
+def typeset_definitions(names: Iterable[str], sides: list[printing.Sum]) -> list[Row]:
+    """The same for plain sums, such as a network's outputs."""
+    return [
+        (Markup(_mathml(sympy.Symbol(name))), _pieces(pairs, printing.DIGITS, False))
+        for name, pairs in zip(names, sides, strict=True)
+    ]
+
+
+def _pieces(pairs: printing.Sum, digits: int, is_map: bool) -> list[Markup]:
+    pieces: list[str] = []
+    for weight, term in pairs:
+        sign = "−" if weight < 0 else "+" if pieces else ""
+        operator = f'<mo form="{"infix" if pieces else "prefix"}">{sign}</mo>' * bool(sign)
+        pieces.append(operator + _weighted(abs(weight), term, digits, is_map))
+    return [Markup(piece) for piece in pieces or ["<mn>0</mn>"]]
+
+
+def _weighted(weight: float, term: sympy.Expr, digits: int, is_map: bool) -> str:
+    places = printing.digits_for(weight, digits, is_map)
+    mantissa, _, power = f"{weight:.{places}g}".partition("e")
+    text = f"<mn>{mantissa}</mn>"
     if power:
         text += f"<mo>×</mo><msup><mn>10</mn><mn>{str(int(power)).replace('-', '−')}</mn></msup>"
     if term == 1:
@@ -63,7 +78,8 @@ def _weighted(weight: float, term: sympy.Expr, is_map: bool) -> str:
     return factor if weight == 1 else f'{text}<mspace width="0.2em"></mspace>{factor}'
 
 
+@lru_cache(4096)
 def _mathml(term: sympy.Expr) -> str:
     markup = _Printer().doprint(term).replace("<mo>-</mo>", "<mo>−</mo>")
-    # Without a gap, the product of two long names would read as one name.
-    return markup.replace("<mo>&InvisibleTimes;</mo>", '<mspace width="0.2em"></mspace>')
+    times = "<mo>·</mo>" if printing.has_long_names(term) else '<mspace width="0.2em"></mspace>'
+    return markup.replace("<mo>&InvisibleTimes;</mo>", times)
