@@ -6,6 +6,7 @@ import os
 import signal
 import time
 from pathlib import Path
+from uuid import uuid4
 
 from xai_rebel.core.errors import InputError
 
@@ -30,7 +31,10 @@ def perform(file, folder, reports, **settings):
         script["collector"] = [gc.isenabled(), *gc.get_threshold()]
     if "meet" in script:
         script |= meet(file, Path(script["meet"]), script["company"], script["megabytes"])
-    (folder / "result.json").write_text(json.dumps([script, str(settings)]))
+    if not (folder / "result.json").exists():
+        (folder / "result.json").write_text(json.dumps([script, str(settings), uuid4().hex]))
+    if reports and "bad page" in script:
+        raise InputError(script["bad page"])
     if reports:
         (folder / "report.html").write_text(file.name)
     threads = int(os.environ["OMP_NUM_THREADS"])

@@ -95,9 +95,9 @@ def test_real_networks_give_the_same_results_here_and_on_a_cluster(cluster, tmp_
     np.savez(folder / "spiral.npz", AW=turn, h=(np.eye(2) - turn) @ [5, 5], z0=[5.5, 5])
     settings = {"modes": 2, "steps": 60}
     address = cluster.scheduler_address
-    remote = explain_all(folder, tmp_path / "a", scheduler=address, **settings)
+    remote = explain_all(folder, tmp_path / "a", scheduler=address, reports=False, **settings)
     (folder / "truncated.pt").write_bytes(b"PK")
-    local = explain_all(folder, tmp_path / "b", workers=1, reports=True, **settings)
+    local = explain_all(folder, tmp_path / "b", workers=1, **settings)
     row, bad = local.to_dict()["summary"]
     assert remote.to_dict()["summary"] == [row | {"page": None}]
     assert row["network_verdict"] == row["equations_verdict"] == "fixed point"

@@ -7,6 +7,7 @@ import subprocess
 import sys
 import time
 from concurrent.futures import Future
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 import pandas as pd
@@ -17,7 +18,7 @@ import typer
 from typer.testing import CliRunner
 
 from xai_rebel import InputError
-from xai_rebel.batch import cohort, store, workers
+from xai_rebel.batch import cohort, store, task, workers
 from xai_rebel.batch.cohort import explain_all
 from xai_rebel.batch.scheduling import Backend
 from xai_rebel.cli.batch import batch
@@ -45,7 +46,7 @@ def test_each_failure_is_a_row_and_the_rest_go_on(scripted, out, tmp_path):
     (folder / "g.json").symlink_to(tmp_path / "gone")
     shares = []
     with watch_progress(lambda _, share: shares.append(share)):
-        result = explain_all(folder, out, workers=2, time_limit=1, reports=True)
+        result = explain_all(folder, out, workers=2, time_limit=1)
     causes = ["truncated", "died twice", "", "over 1 s", "", "JSONDecodeError", "Cannot read"]
     for row, cause in zip(summary(out).values(), causes, strict=True):
         assert row["status"] == ("failed" if cause else "ok")
@@ -72,13 +73,40 @@ def test_a_rerun_redoes_only_what_changed(scripted, out, monkeypatch):
     (out / "networks/d.json" / store.RECORD).write_text('{"key')
     assert reused() == 1
     assert json.loads((out / "networks/c.json/result.json").read_text())[0] == {}
-    assert (reused(reports=True), reused()) == (0, 4)
+    assert reused(reports=False) == 4
     assert (out / "networks/a.json/report.html").exists()
-    assert reused(seed=1) == 0
+    assert reused(seed=1, reports=False) == 0
     assert not (out / "networks/a.json/report.html").exists()
     for module in (cohort, workers):
         monkeypatch.setattr(module, "VERSION", "next")
     assert reused(seed=1) == 0
+
+
+def test_missing_pages_are_made_from_the_results_and_their_failure_costs_no_result(scripted, out):
+    folder = scripted(a={}, b={"bad page": "No ink."}, c={})
+    explain_all(folder, out, workers=1, reports=False)
+    written = {path: path.read_text() for path in out.rglob("result.json")}
+    for _ in range(2):
+        assert explain_all(folder, out, workers=1).reused == 3
+        assert {path: path.read_text() for path in written} == written
+        rows = [(row["status"], row["reason"], bool(row["page"])) for row in summary(out).values()]
+        assert rows == [("ok", "", True), ("ok", "It has no page. No ink.", False), rows[0]]
+        (out / "networks/c.json/report.html").unlink()
+
+
+def test_a_real_page_is_made_without_explaining_again(tmp_path, monkeypatch):
+    file = tmp_path / "network.json"
+    file.write_text('{"AW": [[0.5, 0.2], [-0.1, 0.6]], "h": [1, -0.5], "z0": [3, 2]}')
+    row = task.explain_file(file, tmp_path, reports=False, steps=40, modes=1)
+    monkeypatch.delattr(task, "explain")
+    assert task.explain_file(file, tmp_path, reports=True) == row
+    assert "network.json" in (tmp_path / "report.html").read_text()
+
+
+def test_a_file_that_now_fails_keeps_no_earlier_result(scripted, out):
+    explain_all(scripted(a={}), out)
+    explain_all(scripted(a={"bad": "Broken."}), out)
+    assert not list((out / "networks/a.json").iterdir())
 
 
 def test_inputs_count_by_their_values():
@@ -91,7 +119,7 @@ def test_inputs_count_by_their_values():
 
 
 def test_a_full_disk_stops_the_batch_and_loses_nothing(scripted, out, monkeypatch):
-    folder, writes = scripted(a={}, b={}, c={}), iter(range(4))
+    folder, writes = scripted(a={}, b={}, c={}), iter(range(8))
 
     def fsync(_):
         if next(writes, None) is None:
@@ -100,36 +128,66 @@ def test_a_full_disk_stops_the_batch_and_loses_nothing(scripted, out, monkeypatc
     with monkeypatch.context() as patch:
         patch.setattr(os, "fsync", fsync)
         with pytest.raises(OSError, match="No space"):
-            explain_all(folder, out, workers=1)
+            explain_all(folder, out, workers=1, reports=False)
     assert len(list(out.rglob("result.json"))) == 2
     assert not list(out.rglob("*.partial"))
     assert explain_all(folder, out, workers=1).reused == 1
     assert statuses(out) == ["ok"] * 3
 
 
-def test_ctrl_c_keeps_what_is_finished_and_leaves_no_process(scripted, out, tmp_path):
-    pid = tmp_path / "pid"
-    folder = scripted(a={}, b={"hang": str(pid)}, c={})
+@contextmanager
+def hanging_batch(folder, out, pid, *options):
+    """The command, once it has finished its first file and hangs in the second."""
     program = (
         "import signal, typer; from xai_rebel.batch import cohort; from xai_rebel.cli import batch;"
         "signal.signal(signal.SIGINT, signal.default_int_handler);"
         f"cohort.TASK = {cohort.TASK!r}; typer.run(batch.batch)"
     )
     with subprocess.Popen(
-        [sys.executable, "-c", program, folder, "--out", out, "--workers", "1"],
+        [sys.executable, "-c", program, folder, "--out", out, "--workers", "1", *options],
         cwd=Path(__file__).parent,
         stderr=subprocess.PIPE,
         start_new_session=True,
     ) as command:
-        while command.poll() is None and not (pid.exists() and any(out.rglob(store.RECORD))):
-            time.sleep(0.05)
-        time.sleep(0.3)
+        try:
+            while not (pid.exists() and pid.read_text() and statuses(out)[0] == "ok"):
+                assert command.poll() is None
+                time.sleep(0.05)
+            yield command
+        finally:
+            command.kill()
+
+
+def test_ctrl_c_keeps_what_is_finished_and_leaves_no_process(scripted, out, tmp_path):
+    pid = tmp_path / "pid"
+    with hanging_batch(scripted(a={}, b={"hang": str(pid)}, c={}), out, pid) as command:
         os.killpg(command.pid, signal.SIGINT)
         assert command.communicate()[1] == b""
     assert command.returncode == 130
     assert statuses(out) == ["ok", "failed", "failed"]
     assert not psutil.pid_exists(int(pid.read_text()))
     assert explain_all(scripted(b={}), out, workers=1).reused == 1
+
+
+def test_a_batch_is_the_only_writer_and_a_kill_leaves_a_true_summary(scripted, out, tmp_path):
+    pid, folder = tmp_path / "pid", scripted(a={}, b={}, c={})
+    explain_all(folder, out, workers=1)
+    with hanging_batch(scripted(b={"hang": str(pid)}), out, pid, "--seed", "1") as command:
+        with pytest.raises(InputError, match="Another batch is writing"):
+            explain_all(folder, out, seed=2)
+        worker = psutil.Process(int(pid.read_text()))
+        command.kill()
+        with suppress(psutil.NoSuchProcess):
+            for _ in range(400):  # meanwhile nobody collects the command's exit status
+                if worker.status() == psutil.STATUS_ZOMBIE:
+                    break
+                time.sleep(0.05)
+            else:
+                worker.kill()
+                pytest.fail("The worker outlived its batch.")
+    assert statuses(out) == ["ok", "failed", "failed"]
+    assert "'seed': 1" in (out / "networks/a.json/result.json").read_text()
+    assert explain_all(scripted(b={}), out, workers=1, seed=1).reused == 1
 
 
 def test_only_a_few_files_are_in_memory_at_once():

@@ -1,6 +1,7 @@
 """Finished results on disk. A result counts only if its record vouches for every file."""
 
 import json
+from collections.abc import Iterable
 from hashlib import sha256
 from pathlib import Path
 from typing import Any
@@ -25,8 +26,7 @@ def key_of(job: Job) -> dict[str, str]:
 
 def keep(folder: Path, key: dict[str, str], outcome: Outcome) -> None:
     """Writes the record last."""
-    for name in _record(folder).get("files", {}).keys() - outcome.files.keys():
-        (folder / Path(name).name).unlink(missing_ok=True)
+    _remove(folder, _record(folder).get("files", {}).keys() - outcome.files.keys())
     for name, content in outcome.files.items():
         write_atomically(folder / name, content)
     digests = {name: _digest(content) for name, content in outcome.files.items()}
@@ -34,18 +34,28 @@ def keep(folder: Path, key: dict[str, str], outcome: Outcome) -> None:
     write_atomically(folder / RECORD, json.dumps(record, indent=1))
 
 
-def finished_row(folder: Path, job: Job) -> dict[str, Any] | None:
-    """The row of a result that makes the job needless, if there is one."""
+def discard(folder: Path) -> None:
+    """Removes an earlier result, which would pass for that of a run that has failed."""
+    _remove(folder, [*_record(folder).get("files", {}), RECORD])
+
+
+def finished(folder: Path, job: Job) -> Outcome | None:
+    """The job's result, if it is there and whole. It may lack its page."""
     record = _record(folder)
-    if record.get("key") != key_of(job) or (
-        job.settings["reports"] and PAGE not in record["files"]
-    ):
+    if record.get("key") != key_of(job):
         return None
-    is_whole = all(
-        (folder / name).is_file() and _digest((folder / name).read_bytes()) == digest
+    files = {
+        name: content
         for name, digest in record["files"].items()
-    )
-    return record["row"] if is_whole else None
+        if (folder / name).is_file() and _digest(content := (folder / name).read_bytes()) == digest
+    }
+    is_whole = record["files"].keys() - files.keys() <= {PAGE}
+    return Outcome(record["row"], files) if is_whole else None
+
+
+def _remove(folder: Path, names: Iterable[str]) -> None:
+    for name in names:
+        (folder / Path(name).name).unlink(missing_ok=True)
 
 
 def _record(folder: Path) -> dict[str, Any]:

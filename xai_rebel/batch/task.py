@@ -8,20 +8,33 @@ from xai_rebel.core.atomic import write_atomically
 from xai_rebel.core.device import own_stream
 from xai_rebel.core.plain import plain
 from xai_rebel.explanation.explain import explain
-from xai_rebel.files.saving import save
+from xai_rebel.explanation.result import Explanation
+from xai_rebel.files.saving import load, save
 
 
 def explain_file(file: Path, folder: Path, reports: bool, **settings: Any) -> dict[str, Any]:
-    """Writes the network's result into the folder, and returns its row of the summary."""
+    """Writes what the folder lacks of the network's result, and returns its row of the summary."""
     settings.pop("source", None)  # which only tells a rerun that the model has changed
-    with own_stream(settings.get("device", "cpu")):
-        result = explain(file, **settings)
-    write_atomically(folder / "result.json", json.dumps(result.to_dict(), allow_nan=False) + "\n")
-    save(result, folder / "result.rebel")
+    if (saved := folder / "result.rebel").exists():
+        result = load(saved)
+    else:
+        with own_stream(settings.get("device", "cpu")):
+            result = explain(file, **settings)
+        text = json.dumps(result.to_dict(), allow_nan=False)
+        write_atomically(folder / "result.json", text + "\n")
+        save(result, saved)
+    row = _row_of(result)
     if reports:
         from xai_rebel.report.page import write_report  # Matplotlib is slow to import.
 
-        write_report(result, folder, title=file.name)
+        try:
+            write_report(result, folder, title=file.name)
+        except Exception as error:  # A figure that cannot be drawn must not cost the result.
+            row["reason"] = f"It has no page. {type(error).__name__}: {error}"
+    return row
+
+
+def _row_of(result: Explanation) -> dict[str, Any]:
     network, equations, stability = result.network_fate, result.model.fate, result.network_stability
     return plain(
         {

@@ -8,6 +8,7 @@ import pkgutil
 import signal
 import time
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from functools import cache
 from importlib.metadata import version
@@ -16,6 +17,7 @@ from tempfile import TemporaryDirectory
 from threading import Lock, Thread
 from typing import Any
 
+import psutil
 from loky import BrokenProcessPool, ProcessPoolExecutor
 
 from xai_rebel.core.errors import InputError
@@ -39,6 +41,8 @@ class Job:
     settings: dict[str, Any]
     time_limit: float
     version: str
+    # The files of a result that lacks only its page. The task finds them in its folder.
+    finished: dict[str, bytes] = field(default_factory=dict, repr=False)
 
 
 @dataclass(frozen=True)
@@ -105,6 +109,8 @@ def attempt(job: Job, call: Callable[..., Outcome]) -> Outcome | None:
         file.mkdir()
         folder.mkdir()
         (file / job.name).write_bytes(job.content)
+        for name, content in job.finished.items():
+            (folder / Path(name).name).write_bytes(content)
         try:
             done = call(job.task, file / job.name, folder, job.settings, job.time_limit, alarm)
         except BrokenProcessPool:
@@ -126,20 +132,27 @@ def run_on_cluster(job: Job) -> Outcome:
 
 def pool_of_one(**environment: str) -> ProcessPoolExecutor:
     return ProcessPoolExecutor(
-        1, timeout=IDLE_SECONDS, env=ONE_THREAD | environment, initializer=_follow_parent
+        1,
+        timeout=IDLE_SECONDS,
+        env=ONE_THREAD | environment,
+        initializer=_follow,
+        initargs=(os.getpid(),),
     )
 
 
-def _follow_parent() -> None:
+def _follow(parent: int) -> None:
     """Leaves Ctrl-C to the parent, and ends with it even if it is killed."""
 
-    def watch(parent: int) -> None:
-        while os.getppid() == parent:
-            time.sleep(0.5)
+    def watch() -> None:
+        # Not by os.getppid, which on Windows stays the same when the parent has gone.
+        with suppress(psutil.NoSuchProcess):
+            process = psutil.Process(parent)
+            while process.is_running() and process.status() != psutil.STATUS_ZOMBIE:
+                time.sleep(0.5)
         os._exit(1)
 
     signal.signal(signal.SIGINT, signal.SIG_IGN)
-    Thread(target=watch, args=(os.getppid(),), daemon=True).start()
+    Thread(target=watch, daemon=True).start()
 
 
 @cache

@@ -30,9 +30,7 @@ def batch(
     time_limit: Annotated[
         float | None, typer.Option(help="Seconds allowed per network; by default 1800.")
     ] = None,
-    reports: Annotated[
-        bool, typer.Option("--reports", help="Write a page for each network.")
-    ] = False,
+    reports: Annotated[bool, typer.Option(help="Write a page for each network.")] = True,
     inputs: Inputs = None,
     kind: Annotated[options.Kind | None, typer.Option(help=AS_EXPLAIN)] = None,
     modes: Annotated[int | None, typer.Option(help=AS_EXPLAIN)] = None,
