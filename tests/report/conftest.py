@@ -99,4 +99,6 @@ class Browser:
 
 
 def _visible(selector):
-    return f"[...document.querySelectorAll({json.dumps(selector)})].filter(e => e.checkVisibility())"
+    return (
+        f"[...document.querySelectorAll({json.dumps(selector)})].filter(e => e.checkVisibility())"
+    )

@@ -86,10 +86,13 @@ class Ledger:
 
     def _read(self, name: str, blank: Job) -> Job | None:
         try:
-            return replace(blank, name=Path(name).name, content=(self.folder / name).read_bytes())
+            content = (self.folder / name).read_bytes()
         except OSError as error:
             self._settle(name, failure(f"Cannot read it: {error.strerror}.").row)
             return None
+        index = "../" * len(Path(RESULTS, name).parts) + "index.html"
+        settings = blank.settings | {"index": index}
+        return replace(blank, name=Path(name).name, content=content, settings=settings)
 
     def _enter(self, ticket: Ticket, outcome: Outcome) -> None:
         folder, row = self.out / RESULTS / ticket.name, outcome.row

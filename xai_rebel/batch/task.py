@@ -12,7 +12,9 @@ from xai_rebel.explanation.result import Explanation
 from xai_rebel.files.saving import load, save
 
 
-def explain_file(file: Path, folder: Path, reports: bool, **settings: Any) -> dict[str, Any]:
+def explain_file(
+    file: Path, folder: Path, reports: bool, index: str = "", **settings: Any
+) -> dict[str, Any]:
     """Writes what the folder lacks of the network's result, and returns its row of the summary."""
     settings.pop("source", None)  # which only tells a rerun that the model has changed
     if (saved := folder / "result.rebel").exists():
@@ -28,7 +30,7 @@ def explain_file(file: Path, folder: Path, reports: bool, **settings: Any) -> di
         from xai_rebel.report.page import write_report  # Matplotlib is slow to import.
 
         try:
-            write_report(result, folder, title=file.name)
+            write_report(result, folder, title=file.name, index=index)
         except Exception as error:  # A figure that cannot be drawn must not cost the result.
             row["reason"] = f"It has no page. {type(error).__name__}: {error}"
     return row

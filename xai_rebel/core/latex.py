@@ -76,4 +76,6 @@ def _name(name: str) -> str:
 
 def _width(source: str) -> int:
     """About how many characters wide it is when set: spaces count, and markup does not."""
-    return len(re.sub(r"\\(?:mathit|mathrm|operatorname|left|right|frac|cdot|,)|[\\{}^_]", "", source))
+    return len(
+        re.sub(r"\\(?:mathit|mathrm|operatorname|left|right|frac|cdot|,)|[\\{}^_]", "", source)
+    )

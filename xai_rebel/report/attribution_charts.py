@@ -19,7 +19,7 @@ from xai_rebel.report.charts import (
 )
 
 COLOURS = {"equations": ORANGE, "shap": BLUE, "integrated_gradients": GREEN, "random": GREY}
-MOST_DOTS, MOST_PANELS, MOST_STEPS, MOST_DRIVERS = 4000, 4, 60, 10
+MOST_DOTS, MOST_PANELS, MOST_STEPS, MOST_DRIVERS = 4000, 4, 60, 7
 
 
 def importance_map(result: Attribution) -> Heatmap:
@@ -55,7 +55,7 @@ def _local_values(result: Attribution) -> Chart:
 def drive_map(result: Attribution, level: str) -> Heatmap:
     """The mean drives between different variables, with a row for each of the strongest sources."""
     graph = result.graphs[level]
-    others = ~np.eye(*graph.mean.shape, dtype=bool)
+    others = np.eye(len(graph.sources), len(graph.targets)) == 0
     strength = graph.strength * others
     rows, columns = (
         np.sort(np.argsort(-strength.max(axis), kind="stable")[:MOST_DRIVERS]) for axis in (1, 0)

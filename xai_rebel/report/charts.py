@@ -83,7 +83,7 @@ class Heatmap:
 
 def around(*arrays: Any, margin: float = MARGIN) -> Limits:
     """The range of the finite values with a margin, which is never empty."""
-    values = np.concatenate([np.ravel(array) for array in (*arrays, [])])
+    values = np.concatenate([np.empty(0), *map(np.ravel, arrays)])
     values = values[abs(values) < 1e300]
     low, high = (float(values.min()), float(values.max())) if len(values) else (0.0, 0.0)
     size = max(abs(low), abs(high))

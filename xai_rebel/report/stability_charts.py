@@ -140,7 +140,10 @@ def multiplier_chart(report: Stability) -> Chart:
     """
 
     def mark(values: np.ndarray, is_stable: bool, of: str) -> Mark:
-        z, label = values / np.maximum(abs(values) / 2, 1), f"{'not ' * (not is_stable)}stable: {of}"
+        z, label = (
+            values / np.maximum(abs(values) / 2, 1),
+            f"{'not ' * (not is_stable)}stable: {of}",
+        )
         colour = STABLE if is_stable else UNSTABLE
         return Mark(
             z.real, z.imag, colour, 4, label, "squares" if of == "cycle" else "dots", not is_stable
@@ -171,7 +174,9 @@ def bifurcation_chart(sweep: Sweep, variable: str | None = None) -> Chart:
         sweep.variables[column],
         xlim=around(sweep.values),
         ylim=around(np.quantile(states[:, column], [0.002, 0.998]), margin=0.15),
-        events=tuple((e.value, e.name * (not e.name.startswith("lost"))) for e in sweep.bifurcations),
+        events=tuple(
+            (e.value, e.name * (not e.name.startswith("lost"))) for e in sweep.bifurcations
+        ),
     )
 
 

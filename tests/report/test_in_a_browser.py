@@ -1,0 +1,231 @@
+"""The pages as a reader meets them: what is visible, after which clicks, and how large."""
+
+import re
+from dataclasses import replace
+
+import numpy as np
+import pandas as pd
+import pytest
+import sympy
+import torch
+
+import xai_rebel as rebel
+from xai_rebel import Equations
+from xai_rebel.core.pod import Basis
+from xai_rebel.explanation.result import Reduced
+from xai_rebel.networks.plrnn import PLRNN
+from xai_rebel.report.page import write_report
+
+# The text width of an A4 sheet with the browser's usual margins, in CSS pixels.
+A4 = 718
+SMALLEST_TEXT = """Math.min(...[...document.querySelectorAll("main *:not(math *)")]
+  .filter(e => e.checkVisibility() && e.innerText)
+  .map(e => parseFloat(getComputedStyle(e).fontSize)))"""
+RIGHT_EDGE = "e.getBoundingClientRect().right"
+
+
+@pytest.fixture(scope="module")
+def explanation(saved):
+    return saved("explanation")
+
+
+@pytest.fixture(scope="module")
+def page(explanation, tmp_path_factory):
+    return write_report(explanation, tmp_path_factory.mktemp("page"))
+
+
+@pytest.fixture(scope="module")
+def index(tmp_path_factory):
+    """A table with a real batch's columns, long names and reasons, and a comparison."""
+    rows = pd.DataFrame(
+        {
+            "file": [f"patients/Sparse_PLRNN_m20pat_{k}_init_3.mat" for k in (9, 10, 11, 12)],
+            "group": ["rest", "task", "rest", "task"],
+            "subject": list("abcd"),
+            "status": ["ok", "ok", "ok", "failed"],
+            "network_verdict": "fixed point",
+            "equations_verdict": "oscillation",
+            **dict.fromkeys(("exponent", "equations_exponent"), -0.00094334),
+            **dict.fromkeys(("period", "equations_period", "kaplan_yorke"), 35.9123),
+            **dict.fromkeys(("fixed_points", "attractors", "modes", "terms"), 3),
+            "trust_level": ["trusted", "untrusted", "untrusted", None],
+            "r2": [0.953, -0.115, -21209413194.21, np.nan],
+            "long_run_r2": 0.91,
+            "trust": 3 * ["Take these equations as a sketch only: they reproduce little. " * 2]
+            + [None],
+            "reason": 3 * [None] + ["The file holds no weights that fit a known network."],
+        }
+    )
+    groups = pd.DataFrame(
+        {"feature": ["period"], "rest n": 2, "rest value": 35.9, "task n": 1, "task value": 20.4}
+        | {"test": "Kruskal-Wallis", "p": 0.0123, "q": 0.0456}
+    )
+    out = tmp_path_factory.mktemp("index")
+    rebel.Cohort(out, rows, 0, 0.0, groups).write()
+    return out / "index.html"
+
+
+def cells_of(browser, selector):
+    return np.array(browser.each(selector, "[...e.querySelectorAll('td')].map(c => +c.innerText)"))
+
+
+def test_the_page_leads_with_the_verdict_and_the_outputs(browser, explanation, page):
+    browser.open(page)
+    assert browser.each(".verdict.trusted")[0] == explanation.trust
+    first_screen = browser.each(".chart", "e.getBoundingClientRect().bottom < 768 && e.innerText")
+    assert first_screen[0].split()[0] in explanation.network.output_names
+    assert browser.each(".legend")[0].split() == ["network", "equations"]
+    meanings = browser.each(".measures dd.quiet")
+    assert len(meanings) == len(browser.each(".measures dt")) > 5
+
+
+def test_a_picked_model_has_the_whole_page(browser, explanation, page, tmp_path):
+    """All that shows is on that model's own page too, and none of the default's findings remain."""
+    other, parts = explanation.pick(3), "article :is(.verdict, .equations, dl, figure, pre)"
+    browser.open(write_report(other, tmp_path))
+    its_own = browser.each(parts, "e.outerHTML")
+    browser.open(page)
+    default = browser.each(parts, "e.outerHTML")
+    browser.click(".picker label", "3")
+    shown = browser.each(parts, "e.outerHTML")
+    assert len(shown) >= 6
+    assert set(shown) <= set(its_own)
+    assert not set(shown) & set(default)
+    assert browser.each(".verdict.sketch") == [other.trust]
+    assert "Attribution" not in browser.each("h2")
+    browser.click(".front label", "6 (default)")
+    assert browser.each(parts, "e.outerHTML") == default
+
+
+def test_results_of_the_default_model_go_with_it(browser, saved, tmp_path):
+    browser.open(write_report(saved("fit"), tmp_path, saved("stability")))
+    assert {"Stability", "Runners-up"} <= set(browser.each("h2"))
+    browser.click(".picker label", "2")
+    assert not {"Stability", "Runners-up"} & set(browser.each("h2"))
+
+
+def test_no_model_prints_a_senseless_figure(browser, explanation, tmp_path):
+    lost = {"error": 2.1e10, "lost_to_equations": 2.1e10, "attractor_distance": 3e12}
+    wild = replace(explanation.front[0], fidelity=replace(explanation.fidelity, **lost))
+    settings = {"methods": ("shap",), "search": {"network": {"sizes": (1, 2)}}}
+    result = replace(explanation, front=(wild, *explanation.front[1:]), settings=settings)
+    browser.open(write_report(result, tmp_path), A4, "print")
+    browser.value("document.querySelector('.picker input').click()")
+    assert "R² below -1" in browser.text
+    assert not re.findall(r"-\d{3,}\.|\d{3,}\.\d%|\de\+|\('|\{'|\bnan\b|\binf\b|None", browser.text)
+
+
+def test_loadings_reflect_how_far_a_coordinate_moves(browser, explanation, tmp_path):
+    """A coordinate's scale is arbitrary, so it must not change the picture."""
+    basis, factors = explanation.basis, torch.tensor([100.0, 0.01]).double()
+    rescaled = replace(
+        basis, encoder=basis.encoder * factors, decoder=basis.decoder / factors[:, None]
+    )
+    tables = []
+    for one in (basis, rescaled):
+        model = replace(explanation.model, basis=one)
+        result = replace(explanation, front=(model,), chosen=0, network_stability=None)
+        browser.open(write_report(result, tmp_path))
+        tables.append(cells_of(browser, ".heatmap:has(+ details) tbody tr")[:28])
+    np.testing.assert_allclose(*tables, atol=1)
+    x = basis.encode(explanation.runs.states[0]).numpy()
+    moves = (basis.decoder @ explanation.network.observation.weight.T).numpy().T
+    excursions = (np.percentile(x, 95, axis=0) - np.percentile(x, 5, axis=0)) / 2
+    np.testing.assert_allclose(tables[0], moves * excursions, atol=0.51)
+
+
+def test_the_stability_figure_shows_the_plane_of_the_cycle(browser, explanation, tmp_path):
+    """x0 and x1 move most, but together, and x3 falls from afar. The cycle needs x2."""
+    x = sympy.symbols("x0:4")
+    gain = 1.1 - 0.1 * (x[0] ** 2 + 100 * x[2] ** 2)
+    across = sympy.expand(gain * (0.8 * x[0] - 6 * x[2]))
+    sides = across, 2 * across, sympy.expand(gain * (0.06 * x[0] + 0.8 * x[2])), 0.9 * x[3]
+    system = Equations.from_sympy(dict(zip(x, sides, strict=True)), [1, 2, 0, 300], kind="map")
+    report, same = rebel.stability(system, starts=4), torch.eye(4).double()
+    model = Reduced(
+        system, Basis(0 * same[0], same, same, same.sum(0)), explanation.fidelity, report.run
+    )
+    network = PLRNN(same.sum(0), 0 * same, 0 * same[0])
+    parts = {
+        "network": network,
+        "network_stability": report,
+        "runs": rebel.simulate(system, steps=50),
+    }
+    browser.open(write_report(replace(explanation, front=(model,), chosen=0, **parts), tmp_path))
+    cycle = ".square:has(b) .plot path[stroke='#0072b2']"
+    boxes = browser.each(cycle, "[e.getBBox().width, e.getBBox().height]")
+    assert len(boxes) == 2
+    assert np.min(boxes) > 400  # of 1000
+    assert all("x2" in chart for chart in browser.each(".square:has(b)"))
+
+
+def test_the_latex_has_the_pages_own_terms_in_short_lines(browser, saved, tmp_path):
+    hare, lynx = sympy.symbols("Hare Lynx")
+    terms = [hare**i * lynx**j for i in range(4) for j in range(4)]
+    weights = np.random.default_rng(0).normal(size=len(terms)) * np.logspace(-7, 1, len(terms))
+    sides = {hare: sum(w * term for w, term in zip(weights, terms, strict=True)), lynx: -lynx / 3}
+    fit = saved("fit")
+    model = replace(fit.model, system=Equations.from_sympy(sides, [0.01, 0.01], dt=0.1))
+    browser.open(write_report(replace(fit, front=(model,), chosen=0), tmp_path))
+    browser.click("summary", "As text in full precision, and as LaTeX")
+    [latex], [shown] = browser.each(".latex"), browser.each(".equations", "e.textContent")
+    for command, sign in {r"\cdot": "·", r"\times": "×", "-": "−"}.items():
+        latex = latex.replace(command, sign)
+    lines = re.sub(r"\\\w+\{aligned\}|\\[a-z]+|\\.|[{}^& ]", "", latex).split()
+    assert "".join(lines) == "".join(shown.split())
+    assert max(map(len, lines)) <= 60
+    assert "Hare·Lynx" in shown
+    assert "HareLynx" not in shown
+
+
+@pytest.mark.parametrize(("width", "media", "smallest"), [(390, "screen", 12), (A4, "print", 11)])
+def test_all_is_legible_on_a_phone_and_on_paper(browser, page, index, width, media, smallest):
+    for path in (page, index):
+        browser.open(path, width, media)
+        assert browser.value(SMALLEST_TEXT) >= smallest
+        assert browser.value("document.documentElement.scrollWidth") <= width
+        assert max(browser.each("td, th, .plot, .plot span, math, pre", RIGHT_EDGE)) <= width
+        assert browser.each("img") == []
+    table = pd.read_csv(index.with_name("summary.csv"))
+    # Every column but `status`, which shows as a trust of "failed"; the sentences share a cell.
+    names = set(browser.each("#table-1 + * td, #table-3 + * td", "e.dataset.name"))
+    assert len(names) == len(table.columns) - len(["file", "status", "trust"])
+
+
+def test_folded_sections_are_printed(browser, page):
+    browser.open(page)
+    assert browser.each("details pre") == []
+    browser.open(page, A4, "print")
+    assert any(r"\begin{aligned}" in text for text in browser.each("details pre"))
+
+
+def test_the_index_shows_what_matters_without_scrolling(browser, index):
+    browser.open(index)
+    assert max(browser.each("td, th", RIGHT_EDGE)) <= 1366
+    assert browser.each("td[data-name='R²']") == ["0.953", "-0.12", "below -1", ""]
+    assert browser.each("td.untrusted[data-name='R²']") == ["-0.12", "below -1"]
+    assert browser.each("td[data-name=Trust]")[2:] == ["do not trust", "failed"]
+    assert browser.each("td[data-name=Reason]")[3].startswith("The file holds no weights")
+    assert browser.each("td[data-name=q]") == ["0.0456"]
+    assert "leads to its report" not in browser.text
+
+
+def test_the_index_sorts_by_value_with_gaps_last(browser, index):
+    browser.open(index)
+    for heading, order in (("R²", "cbad"), ("R²", "abcd"), ("File", "abcd"), ("Trust", "abcd")):
+        browser.click("thead button", heading)
+        assert "".join(browser.each("td[data-name=Subject]")) == order
+    browser.click("thead button", "Trust")
+    assert browser.each("td[data-name=Trust]")[0] == "failed"
+
+
+def test_a_batch_links_to_its_reports_and_back(browser, tmp_path):
+    (folder := tmp_path / "nets" / "site #1").mkdir(parents=True)
+    np.savez(folder / "a.npz", A=[0.9, 0.5], W=[[0, 0.1], [0.1, 0]], h=[0.1, 0.2])
+    linear = rebel.terms.polynomials(1)
+    rebel.explain_all(folder.parent, tmp_path / "out", workers=1, modes=1, terms=linear, steps=30)
+    browser.open(tmp_path / "out" / "index.html")
+    for link, heading in (("site #1/a.npz", "Explanation: a.npz"), ("← All networks", "Batch")):
+        browser.click("a", link)
+        browser.await_page()
+        assert browser.each("h1") == [heading]
