@@ -6,7 +6,7 @@ from pathlib import Path
 import pandas as pd
 
 from xai_rebel.analysis.verdict import long_run
-from xai_rebel.networks.training import train
+from xai_rebel.networks.training.train import train
 
 ZOO = Path(__file__).parents[1]
 REPETITION_TIME = 1.89

@@ -6,9 +6,8 @@ import pandas as pd
 import sympy
 import torch
 
-from xai_rebel import Equations, simulate
+from xai_rebel import Equations, simulate, train
 from xai_rebel.analysis.verdict import long_run
-from xai_rebel.networks.training import train
 
 DT = 0.02
 

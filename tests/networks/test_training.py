@@ -9,12 +9,19 @@ import torch
 import typer
 from typer.testing import CliRunner
 
-from xai_rebel import InputError
+from xai_rebel import InputError, simulate
 from xai_rebel.cli.network_options import NetworkFile, with_variant_options
 from xai_rebel.cli.train import train as train_command
-from xai_rebel.networks.forcing import ForcedPLRNN
+from xai_rebel.core.data_fit import DataFit
+from xai_rebel.core.trajectories import as_trajectories
 from xai_rebel.networks.loading import load_network
-from xai_rebel.networks.training import train
+from xai_rebel.networks.training.haemodynamics import response_kernel
+from xai_rebel.networks.training.inference import Observer
+from xai_rebel.networks.training.preparation import Recording
+from xai_rebel.networks.training.series import Series
+from xai_rebel.networks.training.train import Job, Recipe, train, train_batch
+
+A, C = np.array([[0.8, -0.3], [0.3, 0.8]]), np.array([1.0, 0.0])
 
 
 def rotation(samples=300):
@@ -36,27 +43,165 @@ def test_learns_a_rotation_with_gaps_in_the_users_units(tmp_path):
     assert (np.abs(outputs - rotation(20)) / table.std()).to_numpy().max() < 0.3
 
 
+def driven_system(samples=400, seed=0, inputs=None):
+    """x' = A x + C u + noise, and the inputs."""
+    rng = np.random.default_rng(seed)
+    u = rng.normal(size=(samples, 1)) if inputs is None else inputs
+    x = np.zeros((samples, 2))
+    for t in range(samples - 1):
+        x[t + 1] = A @ x[t] + C * u[t].sum() + 0.3 * rng.normal(size=2)
+    return x, u
+
+
+def double_well(samples=600):
+    rng, x = np.random.default_rng(0), np.ones(samples)
+    for t in range(samples - 1):
+        x[t + 1] = np.tanh(2.5 * x[t]) + 0.4 * rng.normal()
+    return x[:, None] * [1.0, -2.0, 0.5] + 0.1 * rng.normal(size=(samples, 3))
+
+
+def test_linear_data_give_a_linear_network_with_the_true_modes_and_gain():
+    x, u = driven_system(1000)
+    result = train(100 + 5 * x, inputs=3 + 2 * u)
+    network = result.network
+    assert result.is_linear
+    assert result.errors == result.data_fit.baselines["linear_start"]
+    slowest = max(np.linalg.eigvals(network.A), key=lambda value: (abs(value), value.imag))
+    assert slowest == pytest.approx(0.8 + 0.3j, abs=0.03)
+    for level in (0.0, 1.0):
+        settled = simulate(network, steps=100, inputs=[3 + 2 * level]).states[0][-1:]
+        expected = 100 + 5 * level * np.linalg.solve(np.eye(2) - A, C)
+        np.testing.assert_allclose(network.observe(settled)[0], expected, atol=0.7)
+
+
+def test_two_wells_are_found_without_any_gradient_step():
+    result = train(double_well(), iterations=0)
+    network = result.network
+    ends = network.observe(network.run(network.inferred_states, 200)[:, -1])[:, 0]
+    np.testing.assert_allclose(ends.abs(), 0.98, atol=0.2)
+    assert 0.2 < (ends > 0).double().mean() < 0.8
+    assert result.errors[1] < result.data_fit.baselines["linear_start"][1]
+
+
+def test_gradient_descent_learns_a_chaotic_map():
+    x = [0.3]
+    for _ in range(599):
+        x.append(3.9 * x[-1] * (1 - x[-1]))
+    result = train(np.array(x), units=1, forcing=1, iterations=400)
+    assert result.errors[1] < 0.1 * result.data_fit.baselines["linear_start"][1]
+
+
+def test_the_state_comes_from_more_than_one_sample():
+    # One sample of a sine does not tell whether it is rising.
+    result = train(np.sin(0.5 * np.arange(200)), iterations=0)
+    assert result.errors[5] < 0.01 < 0.5 < result.data_fit.baselines["autoregression"][5]
+
+
 @pytest.mark.parametrize("hidden", [0, 6])
-def test_saved_weights_are_the_trained_model(hidden):
-    random = torch.Generator().manual_seed(0)
-    data = torch.randn(9, 1, 5, generator=random).double()
-    model = ForcedPLRNN(data[:, 0, :3].float(), 2, 4, hidden, random).double()
-    for parameter in model.parameters():
-        parameter.data += 0.2 * torch.randn(parameter.shape, generator=random)
-    mean, scale = torch.arange(5.0).double(), torch.arange(1.0, 6).double()
-    options = {"clipped": True} if hidden else {}
-    weights = model.weights(data[0, 0, :3], mean, scale)
-    network = load_network(weights, observation="linear", **options)
-    states = network.run(network.start[None], 9, (mean + scale * data)[None, :, 0, 3:])[0]
-    free = model(data[..., :3], data[..., 3:], [1.0] + [0.0] * 7)[:, 0]
-    torch.testing.assert_close(network.observe(states[1:]), mean[:3] + scale[:3] * free)
+def test_the_file_holds_the_network_that_was_tested(hidden, tmp_path):
+    x, u = driven_system(200)
+    x = 10 + x * [1, 50]
+    result = train(x, inputs=u + 1, hidden=hidden, iterations=30, early_stopping=False)
+    result.save(tmp_path / "net.safetensors")
+    network = load_network(tmp_path / "net.safetensors")
+    assert network.data_fit == result.data_fit
+    np.testing.assert_array_equal(
+        network.own_inputs[0][:-1].round(decimals=9), (u + 1)[:-1].round(9)
+    )
+    forecast = network.observe(network.step(network.inferred_states, network.own_inputs[0]))
+    misses, test = (forecast[160:-1].numpy() - x[161:]) / x[:160].std(0), x[161:] / x[:160].std(0)
+    assert (misses**2).mean() / test.var(0).mean() == pytest.approx(result.errors[1], rel=1e-4)
+
+
+def test_a_batch_gives_each_member_what_it_gets_alone():
+    recordings = [
+        Recording.of(as_trajectories(x, 1.0)) for x in (rotation(), driven_system(300)[0])
+    ]
+    jobs = [Job(recording, seed) for seed, recording in enumerate(recordings)]
+    recipe = Recipe(forcing=0.3, iterations=10, early_stopping=False)
+    for job, together in zip(jobs, train_batch(jobs, None, recipe), strict=True):
+        alone = train_batch([job], None, recipe)[0]
+        torch.testing.assert_close(together.weights, alone.weights, atol=1e-4, rtol=1e-3)
+
+
+def test_the_haemodynamic_response_is_undone():
+    from scipy.stats import gamma
+
+    seconds = np.arange(0, 32, 2.0)
+    kernel = gamma.pdf(seconds, 6) - gamma.pdf(seconds, 16) / 6
+    neural, u = driven_system(500)
+    bold = np.stack([np.convolve(y, kernel / kernel.sum())[:500] for y in neural.T], 1)
+    bold += 0.05 * np.random.default_rng(1).normal(size=bold.shape)
+    result = train(bold, 2.0, inputs=u, hrf=True, iterations=0)
+    network = result.network
+    inferred = network.observe(network.inferred_states).numpy()
+    assert ((inferred - neural) ** 2).mean() < 0.25 * ((bold - neural) ** 2).mean()
+    assert result.errors[1] < 0.2 * result.data_fit.baselines["autoregression"][1]
+    scanned = load_network(result.weights, **result.options | {"observation": "hrf"})
+    assert np.corrcoef(scanned.observe(network.inferred_states)[20:, 0], bold[20:, 0])[0, 1] > 0.98
+
+
+@pytest.mark.parametrize("hrf", [False, True])
+def test_forecasts_use_no_sample_after_their_origin(hrf):
+    x = torch.tensor(driven_system(120)[0])
+    x[58, 0] = torch.nan
+    series = Series.of([x], [x[:, :0]])
+    observer = Observer.fit(series, response_kernel(hrf, 2.0), None)
+    changed = Series.of([torch.cat([x[:61], -x[61:]])], [x[:, :0]])
+    first, second = (
+        observer.forecasts([observer.start.model], False, s, torch.tensor([60]), 5)
+        for s in (series, changed)
+    )
+    torch.testing.assert_close(first, second, atol=0, rtol=0)
+
+
+def test_nuisance_signals_are_regressed_out():
+    x, _ = driven_system()
+    motion = np.random.default_rng(1).normal(size=400)
+    table = pd.DataFrame(x + 5 * motion[:, None], columns=["a", "b"]).assign(Motion=motion)
+    clean, named = train(x, iterations=0), train(table, nuisance="motion", iterations=0)
+    assert named.network.output_names == ("a", "b")
+    assert named.errors[1] == pytest.approx(clean.errors[1], rel=0.1)
+    assert train(table[["a", "b"]], nuisance=motion, iterations=0).errors == named.errors
+
+
+@pytest.mark.parametrize(
+    ("runs", "part"), [(1, "the fourth fifth of the data"), (2, "run 2 of 2"), (3, "run 3 of 3")]
+)
+def test_a_condition_that_comes_late_is_learnt(runs, part):
+    late = (np.arange(200) >= 170).astype(float)[:, None]
+    x = [driven_system(200, seed, late)[0] for seed in range(runs)]
+    result = train(x, inputs=[late] * runs, iterations=0)
+    assert result.data_fit.part == part
+    network = result.network
+    settled = network.observe(simulate(network, steps=100, inputs=[1.0]).states[0])[-1]
+    np.testing.assert_allclose(settled, np.linalg.solve(np.eye(2) - A, C), atol=0.8)
+
+
+def test_a_network_must_not_lose_to_a_linear_model():
+    def fit(error):
+        naive = {"mean": {1: 1.0}, "persistence": {1: 0.9}}
+        return DataFit({1: error}, naive | {"autoregression": {1: 0.5}})
+
+    assert [fit(error).beats_baselines for error in (0.4, 0.5, 0.6, 0.95)] == [1, 1, 0, 0]
+    assert "no better than a linear autoregression" in str(fit(0.6))
+
+
+@pytest.mark.gpu
+@pytest.mark.skipif(not torch.cuda.is_available(), reason="There is no CUDA device")
+def test_the_gpu_trains_the_same_network():
+    options = {"iterations": 20, "early_stopping": False}
+    on_gpu, on_cpu = (train(rotation(), device=device, **options) for device in ("cuda", "cpu"))
+    torch.testing.assert_close(on_gpu.weights, on_cpu.weights, atol=1e-3, rtol=1e-2)
 
 
 def test_held_out_data_never_reach_the_weights():
     table, changed = rotation(), rotation()
     changed.iloc[240:] *= 2
-    first, second = (train(x, iterations=5) for x in (table, changed))
-    torch.testing.assert_close(first.weights, second.weights, atol=0, rtol=0)
+    first, second = (train(x, iterations=5, early_stopping=False) for x in (table, changed))
+    # The states are inferred for every sample, the held-out ones too.
+    weights = (t.weights | {"zInf": t.weights["zInf"][:, :240]} for t in (first, second))
+    torch.testing.assert_close(*weights, atol=0, rtol=0)
     assert first.errors != second.errors
 
 
@@ -79,6 +224,9 @@ def test_noise_is_not_claimed_as_learnt():
         (rotation().to_numpy().T, {}, "only 2 samples.*transpose"),
         (rotation().assign(flat=3.0), {}, "flat is constant"),
         (rotation(), {"forcing": 0}, "forcing in"),
+        (rotation(), {"nuisance": ["motion"]}, "no column motion.*left, right"),
+        (rotation(), {"hrf": True}, "sampling interval"),
+        (rotation(), {"hrf": True, "dt": 2000}, "repetition time in seconds"),
     ],
 )
 def test_bad_data(x, options, message):

@@ -95,6 +95,9 @@ def read(file: Path, **reading: Any) -> "Trajectories":
     """The series that a command's file and series options describe."""
     from xai_rebel.files.series import read_series
 
-    for name in ("columns", "drop", "inputs"):
-        reading[name] = listed(reading.get(name))
-    return read_series(file, **reading)
+    return read_series(file, **with_lists(reading))
+
+
+def with_lists(reading: dict[str, Any]) -> dict[str, Any]:
+    """The series options as `read_series` takes them."""
+    return reading | {name: listed(reading.get(name)) for name in ("columns", "drop", "inputs")}

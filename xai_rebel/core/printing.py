@@ -134,3 +134,9 @@ def to_numpy(equations: Equations) -> Callable[..., np.ndarray]:
         return np.stack(np.broadcast_arrays(x[0], *call(*x, *u, t))[1:], -1)
 
     return function
+
+
+def aligned(rows: list[list[str]]) -> list[str]:
+    """The lines of an indented table."""
+    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+    return ["  " + "  ".join(map(str.ljust, row, widths)).rstrip() for row in rows]

@@ -8,6 +8,7 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
+from xai_rebel.core.data_fit import DataFit
 from xai_rebel.core.errors import InputError
 from xai_rebel.core.trajectories import Trajectories
 
@@ -43,6 +44,8 @@ class System(nn.Module, ABC):
     description: str = ""
     # Its output is its model's, and not just the state of a recurrent layer.
     has_own_output: bool = False
+    # How well it forecasts the data that it was trained on, if that is known.
+    data_fit: DataFit | None = None
     _radius: Tensor | None = None
 
     @abstractmethod

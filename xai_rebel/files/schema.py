@@ -39,7 +39,7 @@ def _fields(text: str) -> dict[str, str]:
 _FRONT = "front chosen settings seed"
 _NETWORK = (
     "kind dt names input_names output_names start description time_first own_inputs"
-    " arguments inferred_states start_encoder observation signature has_own_output"
+    " arguments inferred_states start_encoder observation signature has_own_output data_fit"
 )
 
 RECORDS = {
@@ -79,8 +79,10 @@ RECORDS = {
     "unknown_output": Record("networks.observations.UnknownOutput", "question"),
     "absent_readout": Record("files.saved_networks.AbsentReadout", ""),
     "training": Record(
-        "networks.training.Training", "network errors persistence settings weights options"
+        "networks.training.result.Training",
+        "network errors persistence settings weights options nonlinear_gain",
     ),
+    "data_fit": Record("core.data_fit.DataFit", "errors baselines part"),
     # Equations for a time series
     "fit": Record("identification.fit.Fit", f"{_FRONT} held_out runners_up data", "solver_gap"),
     "solution": Record(

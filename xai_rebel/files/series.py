@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from os import PathLike
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -66,3 +67,13 @@ def read_series(
 def _names(labels: list[str], places: list[int]) -> list[str] | None:
     names = [labels[k] for k in places]
     return None if all(name.isdecimal() for name in names) else names
+
+
+def read_with_nuisance(
+    source: str | PathLike[str] | pd.DataFrame, nuisance: Sequence[Name] = (), **reading: Any
+) -> tuple[Trajectories, list[Tensor] | None]:
+    """A table as `read_series` reads it, and apart from that its `nuisance` columns, by trial."""
+    if not nuisance:
+        return read_series(source, **reading), None
+    series = read_series(source, **reading | {"drop": [*reading.get("drop", ()), *nuisance]})
+    return series, list(read_series(source, **reading | {"columns": nuisance}).states)

@@ -10,6 +10,7 @@ from typing import Any, cast
 
 import numpy as np
 
+from xai_rebel.core.data_fit import DataFit
 from xai_rebel.core.errors import InputError
 from xai_rebel.core.names import identifiers
 from xai_rebel.networks import saved_runs
@@ -86,6 +87,7 @@ def _build(
     start: Any = None,
     input_names: Sequence[str] | None = None,
     output_names: Sequence[str] | None = None,
+    data_fit: dict[str, Any] | None = None,
     **options: Any,
 ) -> Network:
     found = find_network(checkpoint.weights, layer)
@@ -121,6 +123,7 @@ def _build(
         network.set_start(start)
     if left_out := [*found.others, *checkpoint.left_out]:
         network.description += f", without {', '.join(left_out)}"
+    network.data_fit = None if data_fit is None else DataFit.from_json(data_fit)
     return label(network, dt, input_names, output_names)
 
 

@@ -58,6 +58,8 @@ def plain(
     network.description = f"PLRNN with {size} units"
     if count < size:
         network.description = f"almost-linear RNN with {size} units, {count:g} of them rectified"
+    if count == 0:
+        network.description = f"linear network with {size} units"
     network.description += _extras(centred, limit)
     if count < size and observation is None and weights.has("B"):
         # Here B maps an observation to a start, and the first units are the outputs.
@@ -235,6 +237,8 @@ def _observed(network: Network, weights: Weights, observation: str | None) -> Ne
     response = partial(_response, weights, size) if observation == "hrf" else None
     network.set_observation(Observation(B, bias, activation, response))
     network.description += f", observed as {FORMULAS[observation]}"
+    if has_response and observation != "hrf":
+        network.description += " before the haemodynamic response"
     return network
 
 

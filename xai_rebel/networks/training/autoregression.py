@@ -17,6 +17,9 @@ EVIDENCE_ROUNDS, FILLING_ROUNDS = 8, 3
 # last. So cross-validation may narrow the prior of the couplings, and make forecasts fade.
 NARROWINGS, FADINGS = (1.0, 0.1, 0.01), (1.0, 0.95, 0.9, 0.8, 0.7)
 LEAST_VARIANCE = 1e-8
+# Lags of noise-free data are collinear, and their exact regression can be wildly unstable. So the
+# regressors count as having at least this much noise.
+JITTER = 3e-3
 
 
 @dataclass(frozen=True)
@@ -35,13 +38,14 @@ class Autoregression:
     h: Tensor
     L: Tensor
 
-    def past(self, series: Series, recent: Tensor | None = None) -> Tensor:
-        """`recent`, as `(time, lag, channel)`, stands in for the series' own latest samples."""
-        if recent is None:
-            recent = series.around(series.x, range(0, -self.lags, -1))
+    def past(self, series: Series) -> Tensor:
+        recent = series.around(series.x, range(0, -self.lags, -1))
+        return self.past_of(recent, series.around(series.u, range(-1, -self.lags, -1)))
+
+    def past_of(self, recent: Tensor, earlier_inputs: Tensor) -> Tensor:
+        """Both are `(time, lag, column)`, the latest first."""
         components = (recent[:, : self.lags] - self.mean) @ self.whitening
-        inputs = series.around(series.u, range(-1, -self.lags, -1))
-        return torch.cat([components.flatten(1), inputs.flatten(1)], 1)
+        return torch.cat([components.flatten(1), earlier_inputs.flatten(1)], 1)
 
     def step(self, past: Tensor, u: Tensor) -> Tensor:
         return past @ self.M.T + u @ self.N.T + self.h
@@ -82,10 +86,13 @@ def fit_autoregression(series: Series) -> Autoregression:
     folds, horizon = series.folds(), min(HORIZON, max(series.lengths) // 2)
     errors = torch.zeros(len(NARROWINGS), len(FADINGS), horizon, dtype=torch.float64)
     for fold in folds.unique():
-        regression, held = _Regression(complete.part(folds != fold), lags), complete.part(folds == fold)
+        regression, held = (
+            _Regression(complete.part(folds != fold), lags),
+            complete.part(folds == fold),
+        )
         origins = held.origins(lags, horizon)
-        inputs = held.around(held.u, range(horizon))[origins]
-        truth = held.around(series.x[folds == fold], range(1, horizon + 1))[origins]
+        inputs = held.around(held.u, range(horizon), origins)
+        truth = held.around(series.x[folds == fold], range(1, horizon + 1), origins)
         for i, model in enumerate(map(regression.model, NARROWINGS)):
             past = model.past(held)[origins]
             for j, fading in enumerate(FADINGS):
@@ -115,14 +122,15 @@ class _Regression:
 
         components, origins = (series.x - mean) @ self.whitening, series.origins(lags, 1)
         both = torch.cat([components, series.u], 1)
-        X, Y = series.around(both, range(0, -lags, -1))[origins].flatten(1), components[origins + 1]
+        X, Y = series.around(both, range(0, -lags, -1), origins).flatten(1), components[origins + 1]
         self.X_mean, self.Y_mean = X.mean(0), Y.mean(0)
         X, Y = X - self.X_mean, Y - self.Y_mean
         # Each regression's columns of X: its own lags, then the sources and inputs at each lag.
         places = torch.arange(X.shape[1]).view(lags, -1)
         drivers = torch.cat([places[:, : self.sources], places[:, self.count :]], 1).flatten()
         self.columns = torch.cat([places.T[: self.count], drivers.expand(self.count, -1)], 1)
-        self.gram = (X.T @ X)[self.columns[:, :, None], self.columns[:, None]]
+        gram = X.T @ X + JITTER * len(X) * torch.eye(X.shape[1])
+        self.gram = gram[self.columns[:, :, None], self.columns[:, None]]
         self.moments = (Y.T @ X).gather(1, self.columns)
         self._maximise_evidence(Y.square().sum(0), len(Y))
 
@@ -134,7 +142,9 @@ class _Regression:
         self.noise = squares.new_full((count,), 0.3)
         for _ in range(EVIDENCE_ROUNDS):
             weights, size, determined = self._posterior(1.0)
-            fitted = (weights * (2 * self.moments - (self.gram @ weights[..., None])[..., 0])).sum(1)
+            fitted = (weights * (2 * self.moments - (self.gram @ weights[..., None])[..., 0])).sum(
+                1
+            )
             freedom = (samples - determined.sum(1)).clamp(min=1)
             self.noise = ((squares - fitted) / freedom).clamp(min=LEAST_VARIANCE)
             self.shared = weights[:, :lags].mean(0)
@@ -172,7 +182,9 @@ class _Regression:
         # last row for the oldest input are cut off afterwards.
         components, inputs = lags * count, lags * width
         step = table.new_zeros(components + inputs, components + inputs)
-        step[:count] = torch.cat([by_lag[..., :count].flatten(1), by_lag[..., count:].flatten(1)], 1)
+        step[:count] = torch.cat(
+            [by_lag[..., :count].flatten(1), by_lag[..., count:].flatten(1)], 1
+        )
         step[count:components, : components - count] = torch.eye(components - count)
         step[components:, components:] = torch.eye(inputs)
         size = components + inputs - width

@@ -61,8 +61,8 @@ class Deconvolution:
     def recent(self, series: Series, origins: Tensor, lags: int) -> Tensor:
         """y[t], y[t − 1], ... as `(origin, lag, channel)`, from the scans up to each origin t."""
         reach, series = len(self.kernel), self.scans.filled(series)
-        before = series.around(series.x, range(1 - lags - reach, 1))[origins]
-        inputs = series.around(series.u, range(reach))[origins]
+        before = series.around(series.x, range(1 - lags - reach, 1), origins)
+        inputs = series.around(series.u, range(reach), origins)
         after = self.scans.forecast(self.scans.past(series)[origins], inputs)
         return self._filtered(torch.cat([before, after], 1)).flip(1)
 

@@ -22,8 +22,8 @@ class LinearStart:
     autoregression: Autoregression
     encoder: Tensor
 
-    def states(self, series: Series, recent: Tensor | None = None) -> Tensor:
-        return self.autoregression.past(series, recent) @ self.encoder.T
+    def states(self, series: Series) -> Tensor:
+        return self.autoregression.past(series) @ self.encoder.T
 
 
 def linear_start(full: Autoregression, series: Series, units: int | None) -> LinearStart:
@@ -35,10 +35,17 @@ def linear_start(full: Autoregression, series: Series, units: int | None) -> Lin
     past = full.past(series)
     settled = past[series.origins(full.lags, 0)]
     covariance = settled.T @ settled / len(settled)
+    horizon = min(HORIZON, max(series.lengths) // 2)
+    origins = series.origins(full.lags, horizon)
+    inputs = series.around(series.u, range(horizon), origins)
+    truth = series.around(series.x, range(1, horizon + 1), origins)
+    errors = (full.forecast(past[origins], inputs) - truth).square().mean((0, 2))
+    # Each forecast counts by its precision, and the present as much as the next step.
+    weights = (torch.cat([errors[:1], errors]) + 1e-6).rsqrt()
     blocks = [full.L]
-    for _ in range(HORIZON):
+    for _ in range(horizon):
         blocks.append(blocks[-1] @ full.M)
-    observability = torch.cat(blocks)
+    observability = (torch.stack(blocks) * weights[:, None, None]).flatten(0, 1)
     forecasts = settled @ observability.T / len(settled) ** 0.5
     _, sizes, axes = torch.linalg.svd(forecasts, full_matrices=False)
     rank = min(int((sizes > 1e-4 * sizes[0]).sum()), units or MOST_UNITS)
@@ -54,22 +61,19 @@ def linear_start(full: Autoregression, series: Series, units: int | None) -> Lin
         B=full.L @ decoder,
         bias=full.mean,
     )
-    units = units or _enough_units(whole, encoder, full, series)
+    allowed = (1 + ADDED_ERROR) * errors + ADDED_VARIANCE * series.x.var(0).mean()
+    units = units or _enough_units(whole, past[origins] @ encoder.T, inputs, truth, allowed)
     model = whole.padded(units, 0)
     encoder = resized(encoder, (units, encoder.shape[1]))
     return LinearStart(model._replace(A=stabilised(model.A)), full, encoder)
 
 
-def _enough_units(whole: Model, encoder: Tensor, full: Autoregression, series: Series) -> int:
-    horizon = min(HORIZON, max(series.lengths) // 2)
-    origins = series.origins(full.lags, horizon)
-    past, inputs = full.past(series)[origins], series.around(series.u, range(horizon))[origins]
-    truth = series.around(series.x, range(1, horizon + 1))[origins]
-    errors = (full.forecast(past, inputs) - truth).square().mean((0, 2))
-    allowed = (1 + ADDED_ERROR) * errors + ADDED_VARIANCE * series.x.var(0).mean()
-    states, inputs, truth = past @ encoder.T, inputs.transpose(0, 1), truth.transpose(0, 1)
-    for units in range(min(FEWEST_UNITS, len(whole.B)), len(encoder)):
-        misses = whole.padded(units, 0).forecast(states[:, :units], inputs) - truth
-        if (misses.square().mean((1, 2)) <= allowed).all():
+def _enough_units(
+    whole: Model, states: Tensor, inputs: Tensor, truth: Tensor, allowed: Tensor
+) -> int:
+    """The fewest leading units whose error at each horizon is `allowed`."""
+    for units in range(min(FEWEST_UNITS, len(whole.B)), len(whole.A)):
+        forecast = whole.padded(units, 0).forecast(states[:, :units], inputs.transpose(0, 1))
+        if ((forecast - truth.transpose(0, 1)).square().mean((1, 2)) <= allowed).all():
             return units
-    return len(encoder)
+    return len(whole.A)

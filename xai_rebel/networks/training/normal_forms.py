@@ -10,13 +10,17 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
+from xai_rebel.networks.training.linear_start import LinearStart
 from xai_rebel.networks.training.model import Model, stabilised, stacked
-from xai_rebel.networks.training.objective import Windows
+from xai_rebel.networks.training.objective import Windows, windows_of
+from xai_rebel.networks.training.series import Series
 
+# Longer runs blur two states, since noise moves the data between them. Shorter ones blur a cycle.
+HORIZON = 3
 # The search covers the leading units, on at most so many windows.
 UNITS, MOST_WINDOWS = 6, 2000
 STARTS, ROUNDS = 12, 25
-STRENGTHS = (0.03, 0.06, 0.1, 0.15, 0.2, 0.3, 0.4, 0.55, 0.75, 1.0)
+STRENGTHS = (0.0, 0.03, 0.06, 0.1, 0.15, 0.2, 0.3, 0.4, 0.55, 0.75, 1.0)
 # The feedback saturates at this share of the sphere's radius.
 REACH = 0.8
 # On linear noise, the cross-validated loss falls by more than this in about one case in twenty.
@@ -31,28 +35,38 @@ class Step(NamedTuple):
 
 
 def with_normal_form(
-    linear: Model, windows: Windows, folds: Tensor, hidden: int, random: torch.Generator
+    start: LinearStart, series: Series, seen: Tensor, hidden: int, random: torch.Generator
 ) -> Step:
     """The linear model itself, unless cross-validation clearly prefers one with a feedback."""
+    linear = start.model
+    windows, folds = windows_of(start, series, seen, min(HORIZON, max(series.lengths) // 2))
     kept = torch.arange(0, len(folds), -(-len(folds) // MOST_WINDOWS))
     windows, folds = windows.at(kept), folds[kept]
-    base, best = windows.loss(linear), Step(linear, -torch.inf)
-    for dimension in (1, 2):
-        directions = _directions(dimension)
-        if 2 * len(directions) > hidden or dimension > torch.linalg.matrix_rank(windows.states):
-            continue
-        projection, centre = _sphere(windows.states, dimension, random)
-        models = _feedbacks(linear, windows.states, projection, centre, directions)
-        gains = torch.cat([0 * base[None], base - windows.loss(stacked(models))])
-        # Each fold is scored at the strength that the other folds choose.
-        by_fold = torch.stack([gains[:, folds == fold].sum(1) for fold in folds.unique()])
-        chosen = (by_fold.sum(0) - by_fold).argmax(1)
-        gain = float(by_fold.gather(1, chosen[:, None]).sum())
-        if gain > best.gain:
-            best = Step([linear, *models][int(gains.sum(1).argmax())], gain)
-    if best.gain == -torch.inf:
+    rank = torch.linalg.matrix_rank(windows.states[:, :UNITS], rtol=1e-3)
+    dimensions = [d for d in (1, 2) if d <= rank and 2 * len(_directions(d)) <= hidden]
+    if not dimensions or len(folds.unique()) < 2:
         return Step(linear, 0.0)
-    return best if best.gain > CONVINCING_GAIN else Step(linear, best.gain)
+
+    def held_out_gain(dimension: int) -> float:
+        """Each fold is scored with the direction and the strength that the others choose."""
+        gain = 0.0
+        for fold in folds.unique():
+            model = _best_feedback(linear, windows.at(folds != fold), dimension, random)
+            held = windows.at(folds == fold)
+            gain += float((held.loss(linear) - held.loss(model)).sum())
+        return gain
+
+    gain, dimension = max((held_out_gain(d), d) for d in dimensions)
+    is_rewarded = gain > CONVINCING_GAIN
+    return Step(_best_feedback(linear, windows, dimension, random) if is_rewarded else linear, gain)
+
+
+def _best_feedback(
+    linear: Model, windows: Windows, dimension: int, random: torch.Generator
+) -> Model:
+    projection, centre = _sphere(windows.states, dimension, random)
+    models = _feedbacks(linear, windows.states, projection, centre, _directions(dimension))
+    return models[int(windows.loss(stacked(models)).sum(1).argmin())]
 
 
 def _directions(dimension: int) -> Tensor:
@@ -62,7 +76,7 @@ def _directions(dimension: int) -> Tensor:
 
 
 def _sphere(states: Tensor, dimension: int, random: torch.Generator) -> tuple[Tensor, Tensor]:
-    """The `(unit, dimension)` projection in which the states lie closest to a sphere, and its centre.
+    """The `(unit, dimension)` projection that brings the states nearest a sphere; its centre.
 
     This is projection pursuit. For white q, the sphere |q|² − 2 c·q = dimension fits best with
     c = E[|q|² q] / 2. On a line, what it leaves is Pearson's kurtosis − skewness² − 1, which is

@@ -11,6 +11,8 @@ from xai_rebel.networks.training.series import Series
 
 # Added to the errors' variances, as a share of their mean, so that no faint direction rules.
 FLOOR = 0.1
+# Free runs last until the linear start leaves this share of the variance, within these limits.
+FORGOTTEN, SHORTEST, LONGEST = 0.7, 3, 20
 
 
 class Windows(NamedTuple):
@@ -45,7 +47,7 @@ def windows_of(
     origins = series.origins(start.autoregression.lags, horizon)
 
     def following(values: Tensor, first: int) -> Tensor:
-        return series.around(values, range(first, first + horizon))[origins].transpose(0, 1)
+        return series.around(values, range(first, first + horizon), origins).transpose(0, 1)
 
     identity = torch.eye(series.x.shape[1], dtype=series.x.dtype)
     after = following(series.u, 0), following(series.x, 1), following(seen.to(series.x), 1)
@@ -55,3 +57,11 @@ def windows_of(
     floor = FLOOR * misses.square().mean((1, 2)) + 1e-8
     factor = torch.linalg.cholesky(covariance + floor[:, None, None] * identity)
     return windows._replace(whitening=torch.linalg.inv(factor).mT), series.folds()[origins]
+
+
+def predictable_steps(start: LinearStart, series: Series) -> int:
+    """For how long the data can be forecast. Longer runs would only learn to fall to the mean."""
+    horizon = min(LONGEST, max(series.lengths) // 2)
+    windows, _ = windows_of(start, series, series.x.isfinite(), horizon)
+    errors = windows.misses(start.model).square().mean((1, 2)) / series.x.var(0).mean()
+    return max(int((errors < FORGOTTEN).cumprod(0).sum()), SHORTEST)

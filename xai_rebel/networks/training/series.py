@@ -55,10 +55,11 @@ class Series:
         rows = torch.arange(len(self))
         return rows[(rows - self.first >= lags - 1) & (self.last - rows >= horizon)]
 
-    def around(self, values: Tensor, offsets: range) -> Tensor:
-        """`values[t + offset]` as `(time, offset, column)`. Beyond a stretch, its end repeats."""
-        rows = torch.arange(len(self))[:, None] + torch.tensor(offsets, dtype=torch.long)
-        return values[rows.clamp(self.first[:, None], self.last[:, None])]
+    def around(self, values: Tensor, offsets: range, rows: Tensor | None = None) -> Tensor:
+        """`values[row + offset]` as `(row, offset, column)`. Beyond a stretch, its end repeats."""
+        rows = torch.arange(len(self)) if rows is None else rows
+        places = rows[:, None] + torch.tensor(offsets, dtype=torch.long)
+        return values[places.clamp(self.first[rows, None], self.last[rows, None])]
 
     def folds(self) -> Tensor:
         """Each row's fold for cross-validation: whole stretches if there are three, else blocks."""
