@@ -44,6 +44,8 @@ _HOMES = {
     "Attribution": "attribution.result",
     "explain_all": "batch.cohort",
     "Cohort": "batch.result",
+    "study": "batch.study",
+    "Study": "studies.result",
     "load": "files.saving",
     "save": "files.saving",
     "write_report": "report.page",

@@ -9,6 +9,7 @@ import torch
 import typer
 from typer.testing import CliRunner
 
+import xai_rebel as rebel
 from xai_rebel import InputError, simulate
 from xai_rebel.cli.network_options import NetworkFile, with_variant_options
 from xai_rebel.cli.train import train as train_command
@@ -257,3 +258,40 @@ def test_variant_options_reach_the_command():
 
     shown = invoke(command, "net.pt", "--no-clipped", "--rectified", "2").stdout
     assert json.loads(shown) == ["net.pt", 0, {"clipped": False, "rectified": 2}]
+
+
+@pytest.mark.parametrize(
+    "content",
+    [
+        "left\nright\n",
+        "\ufeffRegion\r\nleft\r\nright\r\n",
+        "index;label;ROI name\n1;1001;left\n2;1002;right\n",
+        "time,left,right\n" + "".join(f"{t},{t % 3},{t % 2}\n" for t in range(9)),
+    ],
+)
+def test_regions_are_named_by_a_table(content, tmp_path):
+    @with_variant_options
+    def command(file: NetworkFile, **variant):
+        print(*load_network(file, **variant).output_names)
+
+    (tmp_path / "names.csv").write_text(content, encoding="utf-8")
+    np.savez(
+        tmp_path / "net.npz", A=np.ones(3), W=np.zeros((3, 3)), h=np.ones(3), B=np.ones((2, 3))
+    )
+    arguments = tmp_path / "net.npz", "--observation", "linear", "--regions", tmp_path / "names.csv"
+    assert invoke(command, *map(str, arguments)).stdout == "left right\n"
+
+
+def test_later_results_repeat_a_poor_fit(tmp_path):
+    training = train(np.random.default_rng(0).normal(size=(200, 2)), iterations=0)
+    rebel.save(training, tmp_path / "training.rebel")
+    network = rebel.load(tmp_path / "training.rebel").network
+    explanation = rebel.explain(network, steps=20, stability=False)
+    results = (
+        rebel.stability(network, starts=2),
+        rebel.sweep(network, "h[0]", 0, 1, count=2),
+        rebel.attribute(explanation, samples=10, methods=["equations"]),
+    )
+    for result in (training, *results):
+        assert result.to_dict()["beats_baselines"] is False
+        assert "no better than their mean" in str(result).split("\n\n")[0]

@@ -17,6 +17,7 @@ from xai_rebel.analysis.orbits import distance_to, distinct, resolution
 from xai_rebel.analysis.records import Attractor, Cycle, FixedPoint, exponents_of
 from xai_rebel.analysis.spectrum import spectrum
 from xai_rebel.analysis.verdict import LongRun, Verdict, follow_in_own_units
+from xai_rebel.core.data_fit import DataFit, fit_entries
 from xai_rebel.core.device import use_device
 from xai_rebel.core.display import Displayed
 from xai_rebel.core.plain import FORMAT, plain
@@ -64,6 +65,7 @@ class Stability(Displayed):
     paths: np.ndarray
     starts_from: Origin = "run"
     interval: float | None = None
+    data_fit: DataFit | None = None
 
     @property
     def verdict(self) -> Verdict:
@@ -76,7 +78,9 @@ class Stability(Displayed):
             parts[name] = [
                 replace(x, states=x.states[:: -(-len(x.states) // 32)]) for x in parts[name]
             ]
-        return {"format": FORMAT, "verdict": self.verdict, **plain(parts)}
+        return {"format": FORMAT, "verdict": self.verdict, **plain(parts)} | fit_entries(
+            self.data_fit
+        )
 
     def __str__(self) -> str:
         return wording.describe(self)
@@ -184,6 +188,7 @@ def _report(dynamics: Dynamics, starts: Any, recorded: Any, guesses: Any, seed: 
         paths=dynamics.run(shown, origins.EARLY_STEPS, rough=True) * dynamics.scale,
         starts_from=starts_from,
         interval=dynamics.interval,
+        data_fit=system.data_fit,
     )
 
 

@@ -17,6 +17,7 @@ from xai_rebel.analysis.fixed_points import find_fixed_points
 from xai_rebel.analysis.orbits import Orbit, distance_to, distinct, extent
 from xai_rebel.analysis.starts import checked_starts, newton_seeds, visited_states
 from xai_rebel.analysis.verdict import Verdict, follow, follow_in_own_units
+from xai_rebel.core.data_fit import DataFit, fit_entries, fit_lines
 from xai_rebel.core.display import Displayed
 from xai_rebel.core.errors import InputError
 from xai_rebel.core.plain import FORMAT, plain
@@ -60,12 +61,13 @@ class Sweep(Displayed):
     verdicts: tuple[Verdict, ...]
     bifurcations: tuple[Bifurcation, ...]
     branches: tuple[Branch, ...]
+    data_fit: DataFit | None = None
 
     def to_dict(self) -> dict[str, Any]:
-        return {"format": FORMAT, **plain(self)}
+        return {"format": FORMAT, **plain(self), **fit_entries(self.data_fit)}
 
     def __str__(self) -> str:
-        lines = [f"Runs from the start, along {self.parameter}"]
+        lines = [*fit_lines(self.data_fit), f"Runs from the start, along {self.parameter}"]
         for verdict, group in groupby(range(len(self.values)), self.verdicts.__getitem__):
             first, last = self.values[list(group)][[0, -1]]
             lines.append(f"  {first:.5g}{f' to {last:.5g}' * bool(last > first)}: {verdict}")
@@ -126,7 +128,7 @@ def sweep(
         for event in _merged(events, values[1] - values[0])
     ]
     settings = (parameter, system.names, dynamics.input, seed, values)
-    return Sweep(*settings, tuple(verdicts), tuple(bifurcations), tuple(branches))
+    return Sweep(*settings, tuple(verdicts), tuple(bifurcations), tuple(branches), system.data_fit)
 
 
 def _survey(

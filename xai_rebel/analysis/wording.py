@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from xai_rebel.analysis.records import Attractor, Cycle, FixedPoint
+from xai_rebel.core.data_fit import fit_lines
 
 if TYPE_CHECKING:
     from xai_rebel.analysis.stability import Stability
@@ -22,7 +23,7 @@ STARTS_FROM = {
 def describe(report: "Stability") -> str:
     unit = time_unit(report)
     at = f" at input {_numbers(report.input)}" if report.input.any() else ""
-    lines = [f"Verdict{at}: {report.verdict}. {report.run.reason}"]
+    lines = [f"Verdict{at}: {report.verdict}. {report.run.reason}", *fit_lines(report.data_fit)]
     if len(report.lyapunov):
         pairs = zip(report.lyapunov[:4], report.lyapunov_error, strict=False)
         shown = ", ".join(with_error(*pair) for pair in pairs)

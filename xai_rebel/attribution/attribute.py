@@ -131,6 +131,7 @@ def attribute(
                 "methods": methods,
             },
             seed=seed,
+            data_fit=explanation.network.data_fit,
         )
 
 

@@ -12,6 +12,7 @@ from xai_rebel.attribution.comparison import Comparison, Deletion, compare, is_r
 from xai_rebel.attribution.from_network import library_for
 from xai_rebel.attribution.game import Values
 from xai_rebel.attribution.mechanism import Graph
+from xai_rebel.core.data_fit import DataFit, fit_entries
 from xai_rebel.core.display import Displayed
 from xai_rebel.core.errors import InputError
 from xai_rebel.core.front import TrustLevel
@@ -41,6 +42,7 @@ class Attribution(Displayed):
     terms: pd.DataFrame
     settings: dict[str, Any]
     seed: int
+    data_fit: DataFit | None = None
 
     @property
     def trust(self) -> str:
@@ -114,6 +116,7 @@ class Attribution(Displayed):
                 "format": FORMAT,
                 "trust": self.trust,
                 "trust_level": self.trust_level,
+                **fit_entries(self.data_fit),
                 "players": self.players,
                 "targets": self.targets,
                 "samples": len(self.places),

@@ -4,6 +4,7 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
+from xai_rebel.core.data_fit import fit_lines
 from xai_rebel.core.front import FAITHFUL, ROUGH, TrustLevel, r_squared
 
 if TYPE_CHECKING:
@@ -67,6 +68,7 @@ def strongest(result: "Attribution", most: int) -> np.ndarray:
 
 def describe(result: "Attribution") -> str:
     lines = [
+        *fit_lines(result.data_fit),
         result.trust,
         "",
         f"{question(result)}: mean size over {len(result.places)} samples.",

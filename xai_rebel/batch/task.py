@@ -39,5 +39,6 @@ def explain_file(file: Path, folder: Path, reports: bool, **settings: Any) -> di
             "r2": 1 - result.fidelity.error,
             "long_run_r2": 1 - result.fidelity.long_run_error,
             "trust": result.trust,
+            "data_fit": result.network.data_fit and str(result.network.data_fit),
         }
     )

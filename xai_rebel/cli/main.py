@@ -12,6 +12,7 @@ from xai_rebel.cli.explain import explain
 from xai_rebel.cli.identify import identify
 from xai_rebel.cli.output import print_any_character
 from xai_rebel.cli.stability import stability
+from xai_rebel.cli.study import study
 from xai_rebel.cli.train import train
 from xai_rebel.core.errors import InputError
 
@@ -23,7 +24,7 @@ app = typer.Typer(
     rich_markup_mode=None,
     callback=print_any_character,
 )
-for command in (explain, identify, stability, attribute, drift, train, batch):
+for command in (explain, identify, stability, attribute, drift, train, study, batch):
     app.command()(command)
 
 

@@ -100,7 +100,7 @@ RECORDS = {
         "analysis.stability.Stability",
         "kind dt variables input starts seed run spread lyapunov lyapunov_error kaplan_yorke"
         " fixed_points slow_points search cycles attractors diverged_share unresolved_share paths"
-        " starts_from interval",
+        " starts_from interval data_fit",
     ),
     "long_run": Record(
         "analysis.verdict.LongRun",
@@ -125,7 +125,7 @@ RECORDS = {
     "match": Record("analysis.comparison.Match", "network equations distance same_stability"),
     "sweep": Record(
         "analysis.sweep.Sweep",
-        "parameter variables input seed values verdicts bifurcations branches",
+        "parameter variables input seed values verdicts bifurcations branches data_fit",
     ),
     "branch": Record("analysis.sweep.Branch", "value type stable states"),
     "bifurcation": Record("analysis.sweep.Bifurcation", "name value of state"),
@@ -170,11 +170,23 @@ RECORDS = {
         "explanation.second_opinion.SecondOpinion",
         "variables states equations mean std process_error equations_error",
     ),
+    # Studies
+    "study": Record("studies.result.Study", "subjects failed settings seed"),
+    "studied_subject": Record(
+        "studies.subject.Subject", "name trainings explanations seeds surrogates"
+    ),
+    "portrait": Record(
+        "studies.portrait.Portrait", "gain is_linear error attractors modes effects equations"
+    ),
+    "reached_attractor": Record("studies.recurrence.Reached", "kind share period pattern"),
+    "network_mode": Record("studies.recurrence.Mode", "time_constant period share pattern"),
+    "input_effect": Record("studies.portrait.Effect", "size pattern"),
+    "equations_summary": Record("studies.portrait.Summary", "terms coordinates error"),
     # Attributions
     "attribution": Record(
         "attribution.result.Attribution",
         "players targets values places player_values effect_error run_error diverged_share"
-        " deletion graphs terms settings seed",
+        " deletion graphs terms settings seed data_fit",
         "agreement",
     ),
     "attributed_values": Record(

@@ -75,5 +75,7 @@ def read_with_nuisance(
     """A table as `read_series` reads it, and apart from that its `nuisance` columns, by trial."""
     if not nuisance:
         return read_series(source, **reading), None
-    series = read_series(source, **reading | {"drop": [*reading.get("drop", ()), *nuisance]})
-    return series, list(read_series(source, **reading | {"columns": nuisance}).states)
+    without: dict[str, Any] = {"drop": [*reading.get("drop", ()), *nuisance]}
+    only: dict[str, Any] = {"columns": nuisance}
+    series, signals = (read_series(source, **reading | roles) for roles in (without, only))
+    return series, list(signals.states)

@@ -12,6 +12,7 @@ from xai_rebel.networks.training.series import Series
 FEWEST_UNITS, MOST_UNITS = 3, 64
 # At each horizon, the reduction may add this share to the error, and this share of the variance.
 ADDED_ERROR, ADDED_VARIANCE = 0.1, 0.01
+START_RIDGE = 0.1
 
 
 @dataclass(frozen=True)
@@ -24,6 +25,22 @@ class LinearStart:
 
     def states(self, series: Series) -> Tensor:
         return self.autoregression.past(series) @ self.encoder.T
+
+    def first_state(self, series: Series) -> Tensor:
+        """The first sample has no past, so its state is fitted to the samples that follow it."""
+        A, B, steps = self.model.A, self.model.B, self.autoregression.lags
+        guess = self.states(series)[0]
+        run = torch.cat(
+            [
+                (B @ guess + self.model.bias)[None],
+                self.model.forecast(guess[None], series.u[:steps, None])[:, 0],
+            ]
+        )
+        slopes = torch.cat([B @ A.matrix_power(k) for k in range(steps + 1)])
+        precision = slopes.T @ slopes + START_RIDGE * torch.eye(len(A))
+        return guess + torch.linalg.solve(
+            precision, slopes.T @ (series.x[: steps + 1] - run).flatten()
+        )
 
 
 def linear_start(full: Autoregression, series: Series, units: int | None) -> LinearStart:

@@ -143,7 +143,9 @@ def _finish(
 ) -> Training:
     data, observer, model, is_plain = begun.data, begun.observer, descent.model, recipe.hidden == 0
     fit = held_out_fit(model, is_plain, observer, data)
-    states = observer.start.states(observer.signal(data.series))
+    signal = observer.signal(data.series)
+    states = observer.start.states(signal)
+    states[0] = observer.start.first_state(signal)
     weights, options = exported(model, is_plain, states, data)
     if kernel is not None:
         weights["hrf"] = kernel

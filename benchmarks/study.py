@@ -1,0 +1,54 @@
+"""`study` on simulated BOLD from known systems, and the time of one whole study.
+
+python benchmarks/study.py verdicts [draws] [first seed] [--no-hrf]
+python benchmarks/study.py time
+"""
+
+import sys
+import time
+from collections import Counter
+
+import numpy as np
+import scipy.io
+from bold import TR, TRUE_VERDICTS, simulated_bold
+from common import data_folder, header, row
+
+import xai_rebel as rebel
+
+
+def verdicts(draws=20, first=100):
+    header("system", "true verdict", "verdicts", "period within 15%", "CPU s each")
+    for system, truth in TRUE_VERDICTS.items():
+        found, periods, began = Counter(), 0, time.process_time()
+        for seed in range(first, first + draws):
+            x, period = simulated_bold(system, seed)
+            result = rebel.study(x, TR, hrf="--no-hrf" not in sys.argv, equations=False)
+            found[result.verdict] += 1
+            [subject] = result.subjects
+            recurring = [f.period.median for f in subject.modes if f.recurs and f.period]
+            periods += any(np.isclose(recurring, period, rtol=0.15))
+        seconds = (time.process_time() - began) / draws
+        shown = ", ".join(f"{count} {verdict}" for verdict, count in found.most_common())
+        periods = "" if system == "bistable" else f"{periods} of {draws}"
+        row(system, f"{found[truth]} of {draws}", shown, periods, f"{seconds:.0f}")
+
+
+def timing():
+    folder = data_folder()
+    subject = scipy.io.loadmat(folder / "fmri_plrnn" / "Sparse_PLRNN_m20pat_11_init_3.mat")
+    resting = folder / "series" / "resting_fmri.csv"
+    cases = {
+        "subject 11": (subject["xTrue"].T, 3.0, None),
+        "resting_fmri.csv": (resting, 1.89, ["WM", "Vent", "Brain"]),
+    }
+    header("5 seeds, 19 surrogates, with equations", "verdict", "CPU s", "wall s")
+    for name, (x, dt, nuisance) in cases.items():
+        cpu, wall = time.process_time(), time.perf_counter()
+        result = rebel.study(x, dt, nuisance=nuisance, hrf=True)
+        cpu, wall = time.process_time() - cpu, time.perf_counter() - wall
+        row(name, result.verdict, f"{cpu:.0f}", f"{wall:.0f}")
+
+
+if __name__ == "__main__":
+    numbers = [int(word) for word in sys.argv[2:] if word.isdecimal()]
+    {"verdicts": verdicts, "time": timing}[sys.argv[1]](*numbers)

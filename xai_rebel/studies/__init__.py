@@ -1,0 +1,1 @@
+"""What recurs among networks trained on one subject, and how it stands against surrogates."""
