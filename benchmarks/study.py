@@ -16,21 +16,27 @@ from common import data_folder, header, row
 import xai_rebel as rebel
 
 
+def outcome(system, seed):
+    """The verdict, whether the true period recurs within 15%, and the CPU seconds."""
+    x, period = simulated_bold(system, seed)
+    began = time.process_time()
+    result = rebel.study(x, TR, hrf="--no-hrf" not in sys.argv, equations=False)
+    [subject] = result.subjects
+    recurring = [mode.period.median for mode in subject.modes if mode.recurs and mode.period]
+    print(system, seed, result.verdict, subject.nonlinearity, file=sys.stderr, flush=True)
+    has_period = any(np.isclose(recurring, period, rtol=0.15))
+    return result.verdict, has_period, time.process_time() - began
+
+
 def verdicts(draws=20, first=100):
+    seeds = range(first, first + draws)
+    outcomes = [{system: outcome(system, seed) for system in TRUE_VERDICTS} for seed in seeds]
     header("system", "true verdict", "verdicts", "period within 15%", "CPU s each")
     for system, truth in TRUE_VERDICTS.items():
-        found, periods, began = Counter(), 0, time.process_time()
-        for seed in range(first, first + draws):
-            x, period = simulated_bold(system, seed)
-            result = rebel.study(x, TR, hrf="--no-hrf" not in sys.argv, equations=False)
-            found[result.verdict] += 1
-            [subject] = result.subjects
-            recurring = [f.period.median for f in subject.modes if f.recurs and f.period]
-            periods += any(np.isclose(recurring, period, rtol=0.15))
-        seconds = (time.process_time() - began) / draws
-        shown = ", ".join(f"{count} {verdict}" for verdict, count in found.most_common())
-        periods = "" if system == "bistable" else f"{periods} of {draws}"
-        row(system, f"{found[truth]} of {draws}", shown, periods, f"{seconds:.0f}")
+        called, has_period, seconds = zip(*(draw[system] for draw in outcomes), strict=True)
+        shown = ", ".join(f"{n} {verdict}" for verdict, n in Counter(called).most_common())
+        periods = "" if system == "bistable" else f"{sum(has_period)} of {draws}"
+        row(system, f"{called.count(truth)} of {draws}", shown, periods, f"{np.mean(seconds):.0f}")
 
 
 def timing():

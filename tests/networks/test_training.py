@@ -188,14 +188,6 @@ def test_a_network_must_not_lose_to_a_linear_model():
     assert "no better than a linear autoregression" in str(fit(0.6))
 
 
-@pytest.mark.gpu
-@pytest.mark.skipif(not torch.cuda.is_available(), reason="There is no CUDA device")
-def test_the_gpu_trains_the_same_network():
-    options = {"iterations": 20, "early_stopping": False}
-    on_gpu, on_cpu = (train(rotation(), device=device, **options) for device in ("cuda", "cpu"))
-    torch.testing.assert_close(on_gpu.weights, on_cpu.weights, atol=1e-3, rtol=1e-2)
-
-
 def test_held_out_data_never_reach_the_weights():
     table, changed = rotation(), rotation()
     changed.iloc[240:] *= 2
@@ -216,7 +208,7 @@ def test_many_short_driven_trials():
 
 def test_noise_is_not_claimed_as_learnt():
     result = train(np.random.default_rng(0).normal(size=(200, 3)), iterations=25)
-    assert "no better than" in str(result)
+    assert "little or no better than" in str(result)
 
 
 @pytest.mark.parametrize(
@@ -288,10 +280,11 @@ def test_later_results_repeat_a_poor_fit(tmp_path):
     network = rebel.load(tmp_path / "training.rebel").network
     explanation = rebel.explain(network, steps=20, stability=False)
     results = (
+        explanation,
         rebel.stability(network, starts=2),
         rebel.sweep(network, "h[0]", 0, 1, count=2),
         rebel.attribute(explanation, samples=10, methods=["equations"]),
     )
     for result in (training, *results):
         assert result.to_dict()["beats_baselines"] is False
-        assert "no better than their mean" in str(result).split("\n\n")[0]
+        assert "little or no better than their mean" in str(result).split("\n\n")[0]

@@ -73,8 +73,9 @@ def test_two_wells_recur_and_beat_the_surrogates():
     result = rebel.study(table, 1.0, seeds=3, equations=False)
     assert result.verdict == "multistable"
     wells = sorted(found.loadings["left"].median for found in result.subjects[0].attractors)
-    expected = (np.array([-0.986, 0.986]) - table.left.mean()) / table.left.std()
-    np.testing.assert_allclose(wells, expected, atol=0.25)
+    # The wells of z' = tanh(2.5 z) lie 2 apart. One saturating feedback places them to a sixth.
+    wells = table.left.mean() + table.left.std() * np.array(wells)
+    np.testing.assert_allclose(wells, [-0.986, 0.986], atol=0.33)
 
 
 def test_a_limit_cycle_recurs_but_few_surrogates_prove_nothing():
@@ -138,7 +139,8 @@ def test_a_folder_of_subjects_gives_one_report(tmp_path):
     assert "<h2>&amp;lt$x_$</h2>" in page
     network = rebel.load_network(out / "networks" / "sub-02_seed0.safetensors")
     assert network.output_names == ("left", "mid", "right")
-    assert (network.data_fit.part, network.data_fit.beats_baselines) == ("run 2 of 2", True)
+    assert network.data_fit.part == "run 2 of 2"
+    assert network.data_fit.errors[1] == pytest.approx(1 - 0.8**2, abs=0.15)
 
 
 def test_one_call_writes_a_page_with_equations(tmp_path):

@@ -78,9 +78,8 @@ class Stability(Displayed):
             parts[name] = [
                 replace(x, states=x.states[:: -(-len(x.states) // 32)]) for x in parts[name]
             ]
-        return {"format": FORMAT, "verdict": self.verdict, **plain(parts)} | fit_entries(
-            self.data_fit
-        )
+        about = {"format": FORMAT, "verdict": self.verdict}
+        return about | plain(parts) | fit_entries(self.data_fit)
 
     def __str__(self) -> str:
         return wording.describe(self)

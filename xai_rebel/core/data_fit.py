@@ -1,6 +1,8 @@
 """How well a trained network forecasts its data, which every later result repeats."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, field
+from statistics import fmean
 from typing import Any
 
 from xai_rebel.core.plain import plain
@@ -12,7 +14,7 @@ NEAR, TIE_SHARE, TIE_AMOUNT = 5, 0.02, 1e-3
 BASELINES = {
     "mean": "the mean",
     "persistence": "the last sample",
-    "autoregression": "linear, order 1",
+    "autoregression": "a linear autoregression",
     "linear_start": "its linear start",
 }
 
@@ -36,25 +38,41 @@ class DataFit:
         baselines = {name: by_horizon(record["baselines"][name]) for name in record["baselines"]}
         return cls(by_horizon(record["errors"]), baselines, str(record["part"]))
 
+    @classmethod
+    def mean_of(cls, fits: Sequence["DataFit"]) -> "DataFit":
+        """At the horizons that all have. They must have the same baselines."""
+        horizons = [k for k in fits[0].errors if all(k in fit.errors for fit in fits)]
+
+        def mean(tables: list[dict[int, float]]) -> dict[int, float]:
+            return {k: fmean(table[k] for table in tables) for k in horizons}
+
+        baselines = {
+            name: mean([fit.baselines[name] for fit in fits]) for name in fits[0].baselines
+        }
+        return cls(mean([fit.errors for fit in fits]), baselines, "the parts that were held out")
+
     @property
     def beats_baselines(self) -> bool:
         """Clearly better than the mean and the last sample, and no worse than a linear model."""
         return self._beats_naive() and not self._lost_to()
 
     def __str__(self) -> str:
+        if self.beats_baselines:
+            verdict = "better than their mean and the last sample, and no worse than a linear model"
+        elif not self._beats_naive():
+            verdict = "little or no better than their mean or the last sample"
+        else:
+            verdict = f"no better than {BASELINES[str(self._lost_to())]}"
         k = min(self.errors)
         shown = (name for name in ("autoregression", "persistence") if name in self.baselines)
-        words = {"autoregression": "a linear autoregression", "persistence": "the last sample"}
-        others = ", ".join(f"{words[name]} {self.baselines[name][k]:.2g}" for name in shown)
-        figures = f"one step ahead it leaves {self.errors[k]:.2g} of the variance ({others})"
-        verdict = "better than their mean, and no worse than a linear model"
-        if not self._beats_naive():
-            verdict = "no better than their mean or the last sample"
-        elif lost := self._lost_to():
-            verdict = f"no better than {words.get(lost, 'the linear model that it started from')}"
-        warning = " What is found in it may describe the network more than the data."
-        warning *= not self.beats_baselines
-        return f"The network forecasts held-out data {verdict}: {figures}.{warning}"
+        others = ", ".join(f"{BASELINES[name]} {self.baselines[name][k]:.2g}" for name in shown)
+        text = (
+            f"The network forecasts held-out data {verdict}: one step ahead it leaves "
+            f"{self.errors[k]:.2g} of the variance ({others})."
+        )
+        if not self.beats_baselines:
+            text += " What is found in it may describe the network more than the data."
+        return text
 
     def table(self) -> list[list[str]]:
         """The header, and a row for each horizon."""

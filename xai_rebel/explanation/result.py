@@ -12,6 +12,7 @@ from xai_rebel.analysis.comparison import Agreement, compare
 from xai_rebel.analysis.stability import Stability, stability, unlisted_fixed_points
 from xai_rebel.analysis.verdict import LongRun
 from xai_rebel.core import printing
+from xai_rebel.core.data_fit import fit_entries
 from xai_rebel.core.distances import spread_out
 from xai_rebel.core.equations import Equations
 from xai_rebel.core.expansion import Expansion
@@ -216,6 +217,7 @@ class Explanation(OnAFront[Reduced]):
         return super().to_dict() | {
             "trust": self.trust,
             "trust_level": self.trust_level,
+            **fit_entries(self.network.data_fit),
             "input_encoder": plain(self.input_encoder),
             "solver_gap": plain(self.solver_gap),
             "verdict": self.verdict,

@@ -6,6 +6,7 @@ import numpy as np
 
 from xai_rebel.analysis.verdict import LongRun
 from xai_rebel.core import printing
+from xai_rebel.core.data_fit import fit_lines
 from xai_rebel.core.front import FAITHFUL, ROUGH, TrustLevel, r_squared
 from xai_rebel.core.names import numbered
 from xai_rebel.explanation.fidelity import Fidelity
@@ -68,6 +69,7 @@ def describe(explanation: "Explanation") -> str:
     network, system = explanation.network, explanation.system
     lines = [
         explanation.trust,
+        *fit_lines(network.data_fit),
         *describe_gap(explanation.solver_gap),
         "",
         f"{network.description or type(network).__name__}: "

@@ -3,11 +3,11 @@
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import cached_property
 from typing import Any, Literal
 
 import numpy as np
 
+from xai_rebel.core.data_fit import DataFit, fit_entries
 from xai_rebel.core.plain import plain
 from xai_rebel.explanation.result import Explanation
 from xai_rebel.networks.training.result import Training
@@ -71,9 +71,13 @@ class Subject:
         return self.trainings[0].network.output_names
 
     @property
+    def data_fit(self) -> DataFit:
+        """The seeds hold out different parts, so their mean errors are a cross-validation."""
+        return DataFit.mean_of([one.data_fit for one in self.trainings])
+
+    @property
     def beats_baselines(self) -> bool:
-        """Whether most seeds do."""
-        return 2 * sum(one.beats_baselines for one in self.trainings) > len(self.trainings)
+        return self.data_fit.beats_baselines
 
     @property
     def nonlinearity(self) -> Standing:
@@ -94,7 +98,7 @@ class Subject:
             return "undecided"
         return "nonlinear" if fate == "fixed point" else fate
 
-    @cached_property
+    @property
     def attractors(self) -> list[Finding]:
         others = [one.attractors for one in self.surrogates]
         return [
@@ -110,7 +114,7 @@ class Subject:
             for group in grouped([one.attractors for one in self.seeds])
         ]
 
-    @cached_property
+    @property
     def modes(self) -> list[Finding]:
         """Those that recur come first, and among them the largest."""
         others = [one.modes for one in self.surrogates]
@@ -127,7 +131,7 @@ class Subject:
         ]
         return sorted(found, key=lambda f: (not f.recurs, -(f.share.median if f.share else 0)))
 
-    @cached_property
+    @property
     def inputs(self) -> dict[str, Finding]:
         names = self.trainings[0].network.input_names
         return {name: self._input(k) for k, name in enumerate(names)}
@@ -159,7 +163,7 @@ class Subject:
             {
                 "name": self.name,
                 "verdict": self.verdict,
-                "beats_baselines": self.beats_baselines,
+                **fit_entries(self.data_fit),
                 "nonlinearity": self.nonlinearity,
                 "attractors": self.attractors,
                 "modes": self.modes,

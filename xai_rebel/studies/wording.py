@@ -4,7 +4,6 @@ from collections import Counter
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING
 
-from xai_rebel.core.data_fit import BASELINES
 from xai_rebel.core.printing import aligned
 from xai_rebel.studies.portrait import Portrait
 from xai_rebel.studies.recurrence import Spread, recurs
@@ -65,7 +64,7 @@ def _overview_row(subject: Subject) -> list[str]:
         ", ".join(f"{spread.median:.3g}" for spread in spreads if spread) or "none recurs"
         for spreads in ([m.period for m in modes], [m.time_constant for m in modes])
     )
-    error = Spread.of([one.error for one in subject.seeds]).median
+    error = subject.data_fit.errors[1]
     p = f"{subject.nonlinearity.p:.2g}"
     return [subject.name, subject.verdict, p, f"{error:.2g}", periods, times]
 
@@ -80,14 +79,10 @@ def findings(subject: Subject) -> list[Section]:
 
 
 def _verdict(subject: Subject) -> Section:
-    gain, seeds = subject.nonlinearity, len(subject.seeds)
-    beating = sum(training.beats_baselines for training in subject.trainings)
-    fit = f"On held-out data, {beating} of {seeds} seeds beat their baselines."
-    if not subject.beats_baselines:
-        fit += " Most forecast no better than those, so what follows may not describe the data."
+    gain = subject.nonlinearity
     lines = [
         f"{VERDICTS[subject.verdict]}.",
-        fit,
+        str(subject.data_fit),
         f"Nonlinear terms lowered the held-out loss by {gain.seeds}, and in "
         f"{len(subject.surrogates)} surrogates by {gain.surrogates}: p = {gain.p:.2g}.",
         f"Seeds: {_fates(subject.seeds)}. Surrogates: {_fates(subject.surrogates)}.",
@@ -104,13 +99,13 @@ def _fates(portraits: tuple[Portrait, ...]) -> str:
 
 
 def _forecasts(subject: Subject) -> Section:
-    fits = [training.data_fit for training in subject.trainings]
-    rows = [["steps ahead", "network", *BASELINES.values()]]
-    for k in (k for k in fits[0].errors if all(k in fit.errors for fit in fits)):
-        others = (Spread.of([fit.baselines[name][k] for fit in fits]) for name in BASELINES)
-        own = Spread.of([fit.errors[k] for fit in fits])
-        rows.append([str(k), str(own), *(f"{other.median:.3g}" for other in others)])
-    return Section("Forecasts", ["Unexplained variance on the part that each seed held out."], rows)
+    beating = sum(training.beats_baselines for training in subject.trainings)
+    lines = [
+        "Each seed holds out another part of the data. This is the share of the variance that "
+        "forecasts leave unexplained there, as a mean over seeds.",
+        f"Taken alone, {beating} of {len(subject.seeds)} seeds beat their baselines.",
+    ]
+    return Section("Forecasts", lines, subject.data_fit.table())
 
 
 def _attractors(subject: Subject) -> Section:
