@@ -3,7 +3,6 @@
 import re
 from collections.abc import Sequence
 from dataclasses import asdict, replace
-from functools import partial
 from os import PathLike
 from pathlib import Path
 from typing import Any
@@ -50,10 +49,9 @@ def study(
     folder for the report and the seeds' networks.
     """
     plan, recipe = Plan(seeds, surrogates, equations), Recipe(units)
-    read = partial(_read, dt=dt, inputs=inputs, nuisance=nuisance, **reading)
 
     def subject(name: str, data: Any) -> Subject:
-        x, given, signals = read(data)
+        x, given, signals = _read(data, dt, inputs, nuisance, **reading)
         recording, kernel = checked_recording(x, dt, given, signals, hrf)
         return study_subject(name, recording, kernel, plan, recipe, seed)
 

@@ -79,6 +79,7 @@ def distance(first: Item, second: Item) -> float:
     if first.period and second.period:
         gaps.append(abs(math.log(first.period / second.period, PERIOD_FACTOR)))
     if isinstance(first, Reached):
+        assert isinstance(second, Reached)
         rms = np.sqrt(np.mean((first.pattern - second.pattern) ** 2))
         return max(*gaps, rms / DISTANCE) if first.kind == second.kind else math.inf
     if first.period is None:  # A rotation is known by its period: its damping is far less certain.

@@ -125,7 +125,9 @@ class Subject:
                 len(matches(group.members[0], others)),
                 recurs(len(group.members), len(self.seeds)),
                 loadings_by(self.regions, list(real_loadings(group.members))),
-                *map(group.spread, ("share", "period", "time_constant")),
+                group.spread("share"),
+                group.spread("period"),
+                group.spread("time_constant"),
             )
             for group in grouped([one.modes for one in self.seeds])
         ]
