@@ -56,6 +56,21 @@ class Stacked(nn.Module):
         return self.upper(self.norm(self.lower(inputs)[0]))[0]
 
 
+class Gated(nn.Module):
+    """A minGRU, which computes its gates for all times at once."""
+
+    def __init__(self, units: int = 64) -> None:
+        super().__init__()
+        self.gate, self.value = nn.Linear(1, units), nn.Linear(1, units)
+
+    def forward(self, inputs):
+        state, states = inputs.new_zeros(()), []
+        gates, values = self.gate(inputs).sigmoid(), self.value(inputs)
+        for gate, value in zip(gates.unbind(1), values.unbind(1), strict=True):
+            states.append(state := state + gate * (value - state))
+        return torch.stack(states, 1)
+
+
 def seconds(call, repeats: int = 5) -> float:
     times = []
     for _ in range(repeats):
@@ -85,6 +100,7 @@ def main() -> None:
         "rank one, 512 units": LowRank(),
         "leaky relu, 512 units": Leaky(512),
         "leaky relu, 64 units": Leaky(64),
+        "minGRU, 64 units": Gated(),
         "LSTM into GRU, 32 units each": Stacked(),
     }
     print("| model | trials | tracing | run against forward in float64 | in float32 |")

@@ -10,6 +10,7 @@ from typer.testing import CliRunner
 
 import xai_rebel as rebel
 from xai_rebel.cli.main import app
+from xai_rebel.networks.own_classes import load_into
 
 SOURCE = """
 import torch
@@ -58,6 +59,18 @@ def test_commands_build_the_model_and_load_the_file(folder):
     assert np.shape(found["input_encoder"]) == (5, 1)
     exponents = command("stability nets/a.pt --model lab_models:sized")["lyapunov"]
     assert exponents[0] == pytest.approx(np.log(0.7), abs=1e-3)
+
+
+def test_the_batch_command_and_a_saved_result_without_the_class(folder):
+    command(
+        "batch nets --out out --model lab_models:Net --inputs tokens.npy --steps 30 --workers 1"
+    )
+    model, tokens = load_into("lab_models:Net", "nets/a.pt"), torch.randint(5, (3, 40))
+    real = model(tokens).detach().double()
+    (folder / "lab_models.py").unlink()
+    del sys.modules["lab_models"]
+    predicted = rebel.load("out/networks/a.pt/result.rebel").predict_output(inputs=tokens)[:, 1:]
+    assert (predicted - real).square().mean() < 0.01 * real.var()
 
 
 def test_a_batch_does_too_and_notices_a_change_of_the_code(folder):

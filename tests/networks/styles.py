@@ -1,5 +1,6 @@
 """Small recurrent models in the many ways that people write them. Most take (trial, time, 2)."""
 
+import numpy as np
 import torch
 from torch import nn
 from torch.nn import functional as F
@@ -294,6 +295,191 @@ def burn_in_and_sparse_weights(m, x):
     for _ in range(26):
         h = torch.tanh(m.mix(h))
     return scan(lambda h, u: torch.tanh(torch.sparse.mm(W, h.T).T + m.drive(u)), h, x)
+
+
+@style(5, **RATE)
+def time_first_into_a_buffer_of_states(m, x):
+    x = x.permute(1, 0, 2)
+    h = torch.zeros(len(x) + 1, x.shape[1], 5)
+    for t in range(len(x)):
+        h[t + 1] = torch.tanh(F.linear(h[t].clone(), m.mix.weight) + m.drive(x[t]))
+    return m.head(h[1:]).permute(1, 0, 2)
+
+
+@style(5, **RATE)
+def one_trial_at_a_time(m, x):
+    def trial(inputs):
+        h = torch.zeros(5)
+        return torch.stack([h := torch.tanh(m.mix.weight @ h + m.drive(u)) for u in inputs])
+
+    return m.head(torch.stack([trial(inputs) for inputs in x]))
+
+
+@style(
+    8,
+    cells=lambda: nn.ModuleList([nn.GRUCell(2, 4), nn.GRUCell(4, 4)]),
+    dropout=lambda: nn.Dropout(0.3),
+)
+def a_list_of_cells_with_dropout(m, x):
+    states, out = [None, None], []
+    for u in x.unbind(1):
+        for k, cell in enumerate(m.cells):
+            states[k] = cell(u, states[k])
+            u = m.dropout(states[k])
+        out.append(u)
+    return torch.stack(out, 1), states
+
+
+@style(8, gates=linear(6, 16), norm=lambda: nn.LayerNorm(16))
+def layer_norm_lstm(m, x):
+    h, c, out = torch.zeros(len(x), 4), torch.zeros(len(x), 4), torch.empty(len(x), 0, 4)
+    for u in x.unbind(1):
+        i, f, g, o = m.norm(m.gates(torch.cat([u, h], -1))).chunk(4, -1)
+        c = f.sigmoid() * c + i.sigmoid() * g.tanh()
+        h = o.sigmoid() * c.tanh()
+        out = torch.cat([out, h[:, None]], 1)
+    return out, (h, c)
+
+
+@style(6, keys=linear(2, 2))
+def stabilised_exponentials(m, x):
+    top, out = torch.full((len(x), 2), -1e38), []
+    weighted = weight = torch.zeros_like(top)
+    for k, v in zip(m.keys(x).unbind(1), x.unbind(1), strict=True):
+        new = torch.maximum(top - 0.3, k)
+        old_share, share, top = (top - 0.3 - new).exp(), (k - new).exp(), new
+        weighted, weight = old_share * weighted + share * v, old_share * weight + share
+        out.append(weighted / weight)
+    return torch.stack(out, 1)
+
+
+@style(4, gates=linear(2, 8))
+def scan_in_logarithms(m, x):
+    gate, log_value = m.gates(x).chunk(2, -1)
+    log_product = F.pad(F.logsigmoid(-gate).cumsum(1), (0, 0, 1, 0))
+    log_terms = F.pad(F.logsigmoid(gate) + log_value, (0, 0, 1, 0), value=-0.7)
+    return (log_product + (log_terms - log_product).logcumsumexp(1)).exp()[:, 1:]
+
+
+@style(4, gates=linear(2, 8))
+def scan_by_a_running_product(m, x):
+    gate, value = m.gates(x).chunk(2, -1)
+    product = torch.sigmoid(gate + 3).cumprod(1)
+    return product * (value / product).cumsum(1)
+
+
+@style(4, gates=linear(2, 8))
+def scan_by_a_sum_of_logarithms(m, x):
+    gate, value = m.gates(x).chunk(2, -1)
+    log_product = F.logsigmoid(gate + 3).cumsum(1)
+    return log_product.exp() * (value * (-log_product).exp()).cumsum(1)
+
+
+def by_fft(x, kernel):
+    """Convolves `(trial, time, channel)` with `([channel,] lag)`."""
+    steps = x.shape[1]
+    spectrum = torch.fft.rfft(x.mT, n=2 * steps) * torch.fft.rfft(kernel, n=2 * steps)
+    return torch.fft.irfft(spectrum, n=2 * steps)[..., :steps].mT
+
+
+@style(12, C=(2, 3, 2), log_dt=(2, 1), head=linear(2, 1))
+def s4d(m, x):
+    exponents = 0.1 * m.log_dt.exp() * (-0.5 + 1j * torch.pi * torch.arange(1, 4))
+    powers = torch.exp(exponents[..., None] * torch.arange(x.shape[1]))
+    kernel = 2 * torch.einsum("hn,hnl->hl", torch.view_as_complex(m.C), powers).real
+    return m.head(F.gelu(by_fft(x, kernel) + x))
+
+
+@style(8, kernel=(8,), drive=linear(2, 8))
+def ring_coupled_by_fft(m, x):
+    def step(h, u):
+        coupled = torch.fft.irfft(torch.fft.rfft(h) * torch.fft.rfft(m.kernel))
+        return torch.tanh(coupled + m.drive(u))
+
+    return scan(step, torch.zeros(len(x), 8), x)
+
+
+@style(6, B=(2, 3, 2), turn=(3,))
+def nonlinear_complex_units(m, x):
+    def step(z, u):
+        z = z + 0.1 * ((1j * m.turn - z.abs() ** 2) * z + z.tanh() - 0.1 * z**2 + u)
+        return z.sgn() * F.relu(z.abs() - 0.01) + 0.01 * (z + 3).reciprocal()
+
+    drive = x.cfloat() @ torch.view_as_complex(m.B)
+    return scan(step, torch.zeros(len(x), 3, dtype=torch.cfloat), drive).imag
+
+
+@style(9, **RATE)
+def mean_over_time(m, x):
+    return m.head(rates(m, x)).mean(1)
+
+
+@style(8, **RATE)
+def sum_over_time(m, x):
+    return m.head(rates(m, x)).sum(1)
+
+
+@style(9, **RATE)
+def maximum_over_time(m, x):
+    return m.head(rates(m, x)).max(1).values
+
+
+@style(3)
+def running_maximum(m, x):
+    return x.cummax(1).values
+
+
+@style(5, **RATE)
+def noisy_by_numpy_with_a_record_in_numpy(m, x):
+    def step(h, u):
+        noise = torch.from_numpy(np.random.randn(*h.shape) + np.random.normal(size=5)).float()
+        return torch.tanh(m.mix(h) + m.drive(u) + m.noise * noise)
+
+    m.noise = getattr(m, "noise", 0.3)
+    states = scan(step, torch.zeros(len(x), 5), x)
+    m.activity = states.detach().numpy()
+    return m.head(states)
+
+
+@style(5, **RATE)
+def descends_an_energy_by_autograd(m, x):
+    def step(h, u):
+        with torch.enable_grad():
+            h = h.detach().requires_grad_()
+            energy = m.mix(h).tanh().sum() + F.softplus(h).sum() + (h * h).sum()
+            return h - 0.1 * torch.autograd.grad(energy, h)[0] + m.drive(u)
+
+    return scan(step, torch.zeros(len(x), 5), x)
+
+
+@style(5, centres=(4, 5), **RATE)
+def rarer_operations_on_units(m, x):
+    sources, targets = torch.tensor([[0, 1, 2, 3, 4, 0], [1, 2, 3, 4, 0, 2]])
+
+    def step(h, u):
+        z = m.mix(h) + m.drive(u)
+        tokens, (variance, mean) = z[:, None, :, None], torch.var_mean(z, -1, keepdim=True)
+        parts = (
+            z * (z >= z.topk(2, -1).values[:, -1:]),
+            (z - mean) / (variance + 1).sqrt() + z.tanh().prod(-1, keepdim=True),
+            (-torch.cdist(z, m.centres)).exp() @ m.centres,
+            z.index_add(1, targets, z[:, sources]),
+            z.scatter_add(1, sources.expand(len(z), -1), z[:, targets]),
+            F.scaled_dot_product_attention(tokens, tokens, tokens)[:, 0, :, 0],
+            F.rrelu(z) + F.softshrink(z) + torch.heaviside(z, torch.zeros(1)),
+        )
+        return torch.tanh(0.2 * sum(parts))
+
+    return scan(step, torch.zeros(len(x), 5), x)
+
+
+@style(16, drive=linear(2, 16))
+def sheet_of_units_with_pooling(m, x):
+    def step(h, u):
+        return torch.tanh(h.roll(1, 2) - h.mT + m.drive(u).view_as(h))
+
+    sheets = scan(step, torch.zeros(len(x), 1, 4, 4), x)[:, :, 0]
+    return (F.max_pool2d(sheets, 2) + F.avg_pool2d(sheets, 2)).flatten(2)
 
 
 class Field(nn.Module):

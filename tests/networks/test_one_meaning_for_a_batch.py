@@ -53,7 +53,7 @@ class Looping(nn.Module):
 
 class Filtered(Model):
     def forward(self, x):
-        return self.rnn(torch.fft.fft(x, dim=2).real)[0]
+        return self.rnn(x.sort(2).values)[0]
 
 
 def batch():

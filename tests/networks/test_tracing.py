@@ -5,6 +5,7 @@ import runpy
 from dataclasses import dataclass
 from pathlib import Path
 
+import numpy as np
 import pytest
 import torch
 from torch import nn
@@ -18,7 +19,9 @@ from xai_rebel.networks.replay import drive
 from xai_rebel.networks.tracing.layout import first_tensor
 
 styles = runpy.run_path(str(Path(__file__).with_name("styles.py")))
-STYLES, Model, Field, rates = (styles[name] for name in ("STYLES", "Model", "Field", "rates"))
+STYLES, Model, Field, rates, by_fft = (
+    styles[name] for name in ("STYLES", "Model", "Field", "rates", "by_fft")
+)
 
 
 @pytest.fixture(autouse=True)
@@ -66,6 +69,25 @@ def test_the_step_is_pure_and_its_jacobian_is_that_of_finite_differences(name):
     close(
         network.run(state[None], 2, input.expand(1, 2, 2))[0, 1], network.step(state, input), 1e-12
     )
+
+
+def test_a_convolution_by_fft_gets_its_kernels_poles_and_holds_on_longer_trials():
+    poles = torch.tensor([0.995 * np.exp(0.02j), 0.9 * np.exp(1j), 0.5])
+
+    def convolve(m, x):
+        return by_fft(x, (poles[:, None] ** torch.arange(x.shape[1])).real.sum(0).float())
+
+    model, longer = Model(convolve), torch.randn(2, 3000, 1)
+    network = rebel.as_network(model, inputs=torch.randn(4, 20, 1))
+    found = torch.linalg.eigvals(network.jacobian(network.start[None])[0])
+    assert (found[:, None] - poles).abs().amin(0).max() < 1e-5
+    close(outputs(network, longer), model(longer), 1e-3)
+
+
+def test_numpys_draws_are_its_own_again_afterwards():
+    draw = np.random.randn
+    rebel.as_network(STYLES["noisy_by_numpy_with_a_record_in_numpy"][0]())
+    assert np.random.randn is draw
 
 
 def test_chaos_is_no_mismatch():
@@ -232,7 +254,8 @@ def test_what_is_no_recurrence_is_refused_by_its_operation(run, message):
             "real output",
         ),
         (lambda m, x: rates(m, torch.tensor(x.numpy())), "numpy.*out of torch"),
-        (lambda m, x: rates(m, x).mean(1), "mean.*pools over all steps"),
+        (lambda m, x: by_fft(x, torch.randn(x.shape[1])), "no sum of a few modes"),
+        (lambda m, x: by_fft(x, torch.ones(2 * x.shape[1])), "irfft.*later inputs"),
     ],
 )
 def test_other_refusals(run, message):
@@ -256,9 +279,9 @@ def test_parts():
     network = rebel.as_network(model, "upper", inputs=x)
     assert (len(network.names), len(network.input_names)) == (3, 4)
     close(outputs(network, x), model(x))
-    pooling = rebel.as_network(Model(lambda m, x: gru(m, x.tanh()).mean(1), rnn=lower), inputs=x)
-    assert "pools over all steps" in pooling.description
-    close(outputs(pooling, x), gru(model, x.tanh()))
+    pooling = Model(lambda m, x: gru(m, x.tanh()).mean(1), rnn=lower)
+    close(outputs(rebel.as_network(pooling, inputs=x), x)[:, -1], pooling(x))
+    close(rebel.record(pooling, x).stacked()[:, 1:], gru(model, x.tanh()))
     close(rebel.record(Model(attention, rnn=lower), x).stacked()[:, 1:], gru(model, x))
 
 

@@ -39,7 +39,8 @@ def from_module(
         choose = _stock_part if layer in stock else partial(_custom_part, is_recording=is_recording)
         return choose(model, layer, items)
     try:
-        return _traced(model, items)
+        # A recording of a model with one stock layer is of that layer, whatever pools its outputs.
+        return _traced(model, items, may_pool=not (is_recording and len(stock) == 1))
     except Untraceable as failure:
         if len(stock) != 1 or (isinstance(failure, NotARecurrence) and not is_recording):
             raise
@@ -55,10 +56,10 @@ def _check_layer(model: nn.Module, layer: str, stock: list[str]) -> None:
         raise InputError(f"There is no layer {layer!r}: pass one of {shown} as layer.")
 
 
-def _traced(model: nn.Module, items: list[Any] | None) -> Adapted:
+def _traced(model: nn.Module, items: list[Any] | None, may_pool: bool = True) -> Adapted:
     if items:
         items = _as_tokens(model, items)
-        network = trace(model, items)
+        network = trace(model, items, may_pool)
         vars(network)["origin"] = Origin(model)
         return network, network.signature.read(items, network.start)
     failures = []

@@ -46,6 +46,15 @@ class Assembler:
             self._emit(node)
         return self._operand(sources)
 
+    def whole(self, node: Node) -> Operand:
+        every = np.arange(self.roles.size(node))
+        return self.compute([Source(node, every, every)])
+
+    def replace(self, node: Node, slot: int) -> None:
+        """From now on, whatever reads the node reads this slot."""
+        self._given.pop(node, None)
+        self._slots[node] = slot
+
     def add(self, name: str, arguments: tuple[Any, ...], operands: list[Operand], size: int) -> int:
         """The slot of an instruction, which is made only once."""
         key = name, arguments, tuple((slots, _hashable(taken)) for slots, taken in operands)
@@ -78,7 +87,9 @@ class Assembler:
         found, waiting = set(), list(sources)
         while waiting:
             node, _, positions = waiting.pop()
-            if node is None or node in found or holds(self._given, node, positions):
+            if node is None or node in found or node in self._slots:
+                continue
+            if holds(self._given, node, positions):
                 continue
             call = self.roles.block(node).call
             if call.name == UNKNOWN or not call.operands or node.time < -self.roles.steps:

@@ -1,6 +1,6 @@
 """From a cut of the loop to a network, and to how it reads its model's batches."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -14,9 +14,13 @@ from xai_rebel.networks.tracing.program import OPERAND, STATE, Program
 from xai_rebel.networks.tracing.recurrence import Cut, Numbers
 from xai_rebel.networks.tracing.refusals import Untraceable
 from xai_rebel.networks.tracing.roles import Node, Roles, Source
+from xai_rebel.networks.tracing.scans import Scan
 from xai_rebel.networks.tracing.traced import network_of
 
 MOST_TOKENS = 50_000
+# A stabilised exponential starts its running maximum from minus infinity, or from a number that
+# stands for it. A far one does the same, and does not dwarf every other state.
+INFINITE, FAR = 1e20, 30.0
 FLAG = Node(-1, 0)
 
 
@@ -34,8 +38,10 @@ class Built:
 class Builder:
     """`leaves` holds the node of each of the model's arguments, at the present step."""
 
-    def __init__(self, roles: Roles, cut: Cut, leaves: dict[str, Node]) -> None:
-        self.roles, self.cut, self.leaves = roles, cut, leaves
+    def __init__(
+        self, roles: Roles, cut: Cut, leaves: dict[str, Node], scans: Sequence[Scan] = ()
+    ) -> None:
+        self.roles, self.cut, self.leaves, self.scans = roles, cut, leaves, scans
         self.after = {node.shifted(1): own for node, own in cut.state.items()}
         self.size = len(cut.start)
 
@@ -55,22 +61,40 @@ class Builder:
         inputs, table = self._whole(drivers.values()), None
         if len(drivers) == 1 and not is_first_apart:
             inputs, table = self._embedding(inputs, survey)
-        step, readout = (Assembler(roles, state, inputs) for state in (cut.state, self.after))
+        starter, given = (None, ()) if is_first_apart else self._starter()
         if is_first_apart:
             program, start = self._with_first_step(inputs), np.append(np.zeros(self.size), 1.0)
             readout = Assembler(roles, self.after | {FLAG: np.arange(1)}, inputs)
         else:
-            program = step.program(step.compute(_side_by_side(self.after)))
-            start = roles.tape.values[cut.start]
+            program, readout, start = self._regular(inputs, () if starter else self.scans)
         width, outputs = sum(map(len, inputs.values())), sum(len(s.places) for s in cut.outputs)
         read = readout.program(readout.compute(cut.outputs))
         network = network_of(program, read, len(start), width, outputs)
-        network.set_start(start)
-        starter, given = (None, ()) if is_first_apart else self._starter()
+        network.set_start(np.where(np.abs(start) < INFINITE, start, FAR * np.sign(start)))
         return Built(network, tuple(drivers), table, starter, given)
 
+    def _regular(
+        self, inputs: Numbers, scans: Sequence[Scan]
+    ) -> tuple[Program, Assembler, np.ndarray]:
+        """The step, the beginning of the readout, and the start, if all steps are alike."""
+        roles, cut = self.roles, self.cut
+        state = {n: own for n, own in cut.state.items() if all(n != s.product for s in scans)}
+        after = {node.shifted(1): own for node, own in state.items()}
+        step, readout = Assembler(roles, state, inputs), Assembler(roles, after, inputs)
+        starts = {s.node: roles.tape.values[cut.start[s.places]] for s in _side_by_side(cut.state)}
+        for scan in scans:
+            scan.begin(step)
+            scan.shifted().begin(readout)
+            if scan.is_log_total:
+                starts[scan.total] = np.exp(starts[scan.total])
+        step.compute(_side_by_side(self.after))
+        for scan in scans:
+            scan.shifted().end(step)
+        program = step.program(step.compute(_side_by_side(after)))
+        return program, readout, np.concatenate([starts[node] for node in state])
+
     def _whole(self, nodes: Iterable[Node]) -> Numbers:
-        return {node: np.arange(len(self.roles.block(node).results)) for node in nodes}
+        return {node: np.arange(self.roles.size(node)) for node in nodes}
 
     def _embedding(self, tokens: Numbers, survey: Assembler) -> tuple[Numbers, Tensor | None]:
         """If the input is a token, what is looked up for it takes its place."""

@@ -5,7 +5,8 @@ Those are functions of single numbers, products with a constant matrix, sums and
 
 import math
 from collections.abc import Callable, Sequence
-from functools import partial
+from functools import partial, reduce
+from itertools import accumulate
 from typing import Any
 
 import torch
@@ -45,6 +46,10 @@ def _norm(x: Tensor, order: float = 2, dim: Any = None, keepdim: bool = False, *
 def _log_softmax(x: Tensor, dim: int, *_: Any) -> Tensor:
     shifted = x - x.amax(dim, True)
     return shifted - shifted.exp().sum(dim, True).log()
+
+
+def _softmax(x: Tensor, dim: int, *_: Any) -> Tensor:
+    return _log_softmax(x, dim).exp().contiguous()
 
 
 def _scaled(x: Tensor, gain: Tensor | None, shift: Tensor | None, trailing: int = 0) -> Tensor:
@@ -124,14 +129,16 @@ def _scan(join: Callable[..., Tensor], empty: float, x: Tensor, dim: int, **_: A
     return torch.stack(totals[1:], dim)
 
 
+def _places(x: Tensor, dim: int) -> Tensor:
+    """Each number's position along an axis."""
+    return torch.arange(x.shape[dim], device=x.device).view(-1, *[1] * (x.ndim - 1 - dim % x.ndim))
+
+
 def _extreme(sign: int, x: Tensor, dim: Any = None, keepdim: bool = False) -> Any:
     if dim is None:
         return sign * (sign * x).amax()
     values = sign * (sign * x).amax(dim, True)
-    places = torch.arange(x.shape[dim], device=x.device).view(
-        -1, *[1] * (x.ndim - 1 - dim % x.ndim)
-    )
-    first = -torch.where(x == values, -places, -x.shape[dim]).amax(dim, keepdim)
+    first = -torch.where(x == values, -_places(x, dim), -x.shape[dim]).amax(dim, keepdim)
     return values if keepdim else values.squeeze(dim), first
 
 
@@ -176,6 +183,58 @@ def _bilinear(a: Tensor, weight: Tensor, b: Tensor, *axes: Any) -> Tensor:
     return (halves * b[:, None]).sum(-1)
 
 
+def _running_maximum(x: Tensor, dim: int) -> Any:
+    values = torch.stack(list(accumulate(x.unbind(dim), torch.maximum)), dim)
+    return values, _scan(torch.maximum, 0, torch.where(x == values, _places(x, dim), 0), dim)
+
+
+def _product_along(x: Tensor, dim: Any = None, keepdim: bool = False, **_: Any) -> Tensor:
+    rows = x.flatten() if dim is None else x.movedim(dim, 0)
+    total = reduce(torch.mul, rows)
+    return total.unsqueeze(dim) if keepdim else total
+
+
+def _top(x: Tensor, count: int, dim: int = -1, is_largest: bool = True, *rest: Any) -> Any:
+    sign, found = 1 if is_largest else -1, []
+    for _ in range(count):
+        found.append(_extreme(sign, x, dim, True))
+        x = torch.where(_places(x, dim) == found[-1][1], sign * torch.finfo(x.dtype).min, x)
+    return tuple(torch.cat(parts, dim) for parts in zip(*found, strict=True))
+
+
+def _patches(x: Tensor, size: list[int], stride: Any = (), padding: Any = (0,), *rest: Any) -> Any:
+    """`(..., row, column, number)`, for pooling without padding, dilation or partial patches."""
+    if any(padding) or any(option not in (None, False, [1], [1, 1]) for option in rest[:2]):
+        return None
+    size, stride = size * 2, (stride or size) * 2
+    return x.unfold(-2, size[0], stride[0]).unfold(-2, size[1], stride[1]).flatten(-2)
+
+
+def _average_pool(x: Tensor, *geometry: Any) -> Any:
+    patches = _patches(x, *geometry[:4])
+    return NotImplemented if patches is None else patches.mean(-1)
+
+
+def _maximum_pool(x: Tensor, *geometry: Any) -> Any:
+    """The indices, which only unpooling reads, are those within each patch."""
+    patches = _patches(x, *geometry)
+    return NotImplemented if patches is None else _extreme(1, patches, -1)
+
+
+def _distances(a: Tensor, b: Tensor, order: float, *_: Any) -> Tensor:
+    return _norm(a[..., None, :] - b[..., None, :, :], order, -1)
+
+
+def _index_add(x: Tensor, dim: int, index: Tensor, source: Tensor, alpha: Any = 1) -> Tensor:
+    chosen = _is_chosen(index, x.shape[dim]).to(x.dtype)
+    return torch.add(x, (source.movedim(dim, -1) @ chosen).movedim(-1, dim), alpha=alpha)
+
+
+def _scatter_add(x: Tensor, dim: int, index: Tensor, source: Tensor) -> Tensor:
+    spread = _is_chosen(index, x.shape[dim]) * source[..., None]
+    return x + spread.sum(dim % x.ndim).movedim(-1, dim)
+
+
 REAL: dict[str, Callable[..., Any]] = {
     "addmm": partial(_plus_product, torch.mm),
     "_sparse_addmm": partial(_plus_product, torch.mm),
@@ -194,19 +253,41 @@ REAL: dict[str, Callable[..., Any]] = {
     "min": partial(_extreme, -1),
     "argmax": lambda x, dim=0, keepdim=False: _extreme(1, x, dim, keepdim)[1],
     "logsumexp": lambda x, dim, keepdim=False: x.exp().sum(dim, keepdim).log(),
-    "_softmax": lambda *args: _log_softmax(*args).exp().contiguous(),
+    "_softmax": _softmax,
+    "_safe_softmax": _softmax,
     "_log_softmax": lambda *args: _log_softmax(*args).contiguous(),
     "native_layer_norm": _layer_norm,
     "native_group_norm": _group_norm,
     "native_batch_norm": _batch_norm,
+    "polar": lambda radius, angle: torch.complex(radius * angle.cos(), radius * angle.sin()),
     "glu": lambda x, dim=-1: x.chunk(2, dim)[0] * x.chunk(2, dim)[1].sigmoid(),
     "_prelu_kernel": lambda x, slope: torch.where(x > 0, x, slope * x),
     "hardswish": lambda x: x * nn.functional.hardsigmoid(x),
     "log_sigmoid_forward": lambda x: (-nn.functional.softplus(-x), x),
     "masked_fill": lambda x, mask, value: torch.where(mask, value, x),
+    "prod": _product_along,
+    "topk": _top,
+    "avg_pool2d": _average_pool,
+    "max_pool2d_with_indices": _maximum_pool,
+    "_cdist_forward": _distances,
+    "index_add": _index_add,
+    "scatter_add": _scatter_add,
+    "var_mean": lambda x, *args, **kwargs: (_var(x, *args, **kwargs), _mean(x, *args, **kwargs)),
+    "std_mean": lambda x, *args, **kwargs: (x.std(*args, **kwargs), _mean(x, *args, **kwargs)),
+    "rrelu_with_noise": lambda x, _, low=1 / 8, high=1 / 3, *__: x.where(
+        x > 0, (low + high) / 2 * x
+    ),
+    "heaviside": lambda x, at_zero: torch.where(x == 0, at_zero, (x > 0).to(x.dtype)),
+    "cummax": _running_maximum,
     "cumsum": partial(_scan, torch.add, 0.0),
     "cumprod": partial(_scan, torch.mul, 1.0),
     "logcumsumexp": partial(_scan, torch.logaddexp, -1e3),
+}
+# Those that torch's own decompositions write in such terms, among them slopes for autograd.
+BY_TORCH = {
+    *("_scaled_dot_product_flash_attention_for_cpu", "_euclidean_dist", "addr"),
+    *("linalg_cross", "index_fill", "nansum", "select_backward", "slice_backward"),
+    *("softplus_backward", "elu_backward", "leaky_relu_backward", "softshrink", "floor_divide"),
 }
 # For indices that depend on the data.
 BY_INDEX: dict[str, Callable[..., Any]] = {
@@ -215,53 +296,3 @@ BY_INDEX: dict[str, Callable[..., Any]] = {
     "index": _index,
     "index_put": _index_put,
 }
-
-
-def _parts(z: Any) -> tuple[Any, Any]:
-    if isinstance(z, Tensor) and not z.is_complex():
-        return z, torch.zeros_like(z)
-    return z.real, z.imag
-
-
-def _product(times: Callable[[Any, Any], Tensor], z: Any, w: Any) -> Tensor:
-    (a, b), (c, d) = _parts(z), _parts(w)
-    return torch.complex(times(a, c) - times(b, d), times(a, d) + times(b, c))
-
-
-def _sum(z: Any, w: Any, alpha: Any = 1) -> Tensor:
-    (a, b), (c, d) = _parts(z), _parts(w if alpha == 1 else alpha * w)
-    return torch.complex(a + c, b + d)
-
-
-def _squared_modulus(z: Any) -> Any:
-    a, b = _parts(z)
-    return a * a + b * b
-
-
-def _quotient(z: Any, w: Any) -> Tensor:
-    (c, d), size = _parts(w), _squared_modulus(w)
-    inverse = torch.complex(c / size, -d / size) if isinstance(w, Tensor) else 1 / w
-    return z * inverse
-
-
-def _polar(radius: Tensor, angle: Tensor) -> Tensor:
-    return torch.complex(radius * angle.cos(), radius * angle.sin())
-
-
-COMPLEX: dict[str, Callable[..., Any]] = {
-    "add": _sum,
-    "sub": lambda z, w, alpha=1: _sum(z, w, -alpha),
-    "rsub": lambda z, w, alpha=1: -alpha * z + w,
-    "neg": lambda z: torch.complex(-z.real, -z.imag),
-    "mul": partial(_product, torch.mul),
-    "div": _quotient,
-    "mm": partial(_product, torch.mm),
-    "bmm": partial(_product, torch.bmm),
-    "sum": lambda z, *args, **_: torch.complex(z.real.sum(*args), z.imag.sum(*args)),
-    "abs": lambda z: _squared_modulus(z).sqrt(),
-    "angle": lambda z: torch.atan2(z.imag, z.real),
-    "exp": lambda z: _polar(z.real.exp(), z.imag),
-    "_conj_physical": lambda z: torch.complex(z.real, -z.imag),
-    **{name: REAL[name] for name in ("addmm", "mv", "dot", "mean", "cumsum", "cumprod")},
-}
-REAL["polar"] = _polar

@@ -8,17 +8,19 @@ from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor, nn
+from torch._decomp import decomposition_table
 from torch.overrides import TorchFunctionMode
 from torch.utils._python_dispatch import _disable_current_modes
 from torch.utils._pytree import tree_leaves, tree_map, tree_map_only
 
 from xai_rebel.networks.batches import Batch
 from xai_rebel.networks.stock import StockRNN
-from xai_rebel.networks.tracing import fused, lowering
+from xai_rebel.networks.tracing import fused, lowering, pooling
+from xai_rebel.networks.tracing.complex_numbers import COMPLEX, FOURIER
 from xai_rebel.networks.tracing.layout import first_tensor
-from xai_rebel.networks.tracing.noise import Mode, WithoutNoise
+from xai_rebel.networks.tracing.noise import Mode, without_noise
 from xai_rebel.networks.tracing.program import OPERAND, is_elementwise
-from xai_rebel.networks.tracing.refusals import Untraceable
+from xai_rebel.networks.tracing.spectra import Spectra
 from xai_rebel.networks.tracing.tape import UNKNOWN, Place, Tape
 
 aten, COMPOSITE = torch.ops.aten, torch._C.DispatchKey.CompositeImplicitAutograd
@@ -28,6 +30,7 @@ MOVERS = dict.fromkeys(
         *("cat", "stack", "clone", "flip", "roll", "repeat", "index", "index_select", "gather"),
         *("embedding", "constant_pad_nd", "reflection_pad1d", "replication_pad1d", "tril", "triu"),
         *("diag_embed", "_pack_padded_sequence", "masked_select", "im2col", "unfold_copy"),
+        *("reflection_pad2d", "replication_pad2d", "upsample_nearest1d", "upsample_nearest2d"),
     ),
     (0,),
 ) | {
@@ -35,6 +38,7 @@ MOVERS = dict.fromkeys(
     "index_put": (0, 2),
     "index_copy": (0, 3),
     "slice_scatter": (0, 1),
+    "select_scatter": (0, 1),
     "scatter": (0, 3),
 }
 LOOKUPS = "embedding", "index", "index_select"
@@ -50,9 +54,12 @@ TORCH = str(Path(torch.__file__).parent)
 
 
 class Recorder(Mode):
-    def __init__(self, tape: Tape) -> None:
+    """If it `pools`, what is summed or averaged over the `steps` becomes a running total."""
+
+    def __init__(self, tape: Tape, steps: int, kernels: list[Tensor] | None, pools: bool) -> None:
         super().__init__()
-        self.tape = tape
+        self.tape, self.steps, self._pools = tape, steps, pools
+        self._spectra = Spectra(tape, steps, kernels)
 
     def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         kwargs, name = kwargs or {}, func.overloadpacket.__name__
@@ -77,6 +84,9 @@ class Recorder(Mode):
         if result is NotImplemented:
             result = func(*args, **kwargs)
             self._note_unknown(varying, result)
+        self._spectra.note(name, args, result)
+        if name == "_fft_c2r":
+            self._spectra.convolve(args, result, self)
         return result
 
     def _recorded(
@@ -92,8 +102,17 @@ class Recorder(Mode):
             and max(map(torch.numel, tensors)) > LARGEST_STATE
         ):
             return NotImplemented
+        if self._pools and name in pooling.NAMES and (axis := self._pooled_axis(*args)) is not None:
+            shape = func(*args, **kwargs).shape
+            with self:
+                return pooling.pooled(name, args[0].movedim(axis, 0)).reshape(shape)
+        if name in FOURIER:
+            if len(args[1]) > 1 or self._spectra.is_over_time(name, args):
+                return NotImplemented
+            with self:
+                return FOURIER[name](*args)
         is_complex = any(x.is_complex() for x in tensors) or any(type(x) is complex for x in args)
-        rules = lowering.COMPLEX if is_complex else lowering.REAL
+        rules = COMPLEX if is_complex else lowering.REAL
         if name in rules:
             with self:
                 return rules[name](*args, **kwargs)
@@ -107,7 +126,17 @@ class Recorder(Mode):
                 operand = rows(args[0], args[1] if len(args) > 1 else None)
             self.tape.record(name, [operand], result, len(operand))
             return result
-        return self._elementwise(func, args, kwargs) if is_elementwise(func) else NotImplemented
+        if is_elementwise(func):
+            return self._elementwise(func, args, kwargs)
+        if name in lowering.BY_TORCH:
+            with self:
+                return decomposition_table[func](*args, **kwargs)
+        return NotImplemented
+
+    def _pooled_axis(self, x: Tensor, dim: Any = None, *_: Any) -> int | None:
+        axes = [axis for axis in dim or range(x.ndim) if x.shape[axis] > 1]
+        is_time = len(axes) == 1 and x.shape[axes[0]] == self.steps
+        return axes[0] if is_time and self.tape.spans_steps(x, axes[0]) else None
 
     def _plain(self, value: Any) -> Any:
         """Dense, and with any conjugation carried out."""
@@ -232,7 +261,7 @@ class Locator(TorchFunctionMode):
 
     def __init__(self, tape: Tape, model: nn.Module) -> None:
         super().__init__()
-        self.tape, self.reversals = tape, list[Place]()
+        self.tape, self.reversals, self.exits = tape, list[Place](), list[Place]()
         self._names = {id(module): name for name, module in model.named_modules()}
         self._cells = fused.Cells()
 
@@ -243,7 +272,7 @@ class Locator(TorchFunctionMode):
         if name == "flip" and self._varies(args[0]):
             self.reversals.append(self.tape.place)
         if name in ("numpy", "__array__") and self._varies(args[0]):
-            raise Untraceable(f"{self.tape.place} takes numbers out of torch")
+            self.exits.append(self.tape.place)
         if name in fused.KINDS:
             return fused.unrolled(name, args, self._cells, self._step, self.tape.place)
         return func(*args, **(kwargs or {}))
@@ -276,10 +305,11 @@ class Locator(TorchFunctionMode):
 class Recording(NamedTuple):
     output: Tensor
     reversals: list[Place]
+    exits: list[Place]  # where numbers that depend on the input were handed to NumPy
     is_noisy: bool
 
 
-def recording(model: nn.Module, batch: Batch, steps: int | None, tape: Tape) -> Recording:
-    with Recorder(tape), Locator(tape, model) as locator, WithoutNoise() as noise:
-        output = first_tensor(model(*batch.args, **batch.kwargs), steps)
-        return Recording(output.contiguous(), locator.reversals, noise.is_noisy)
+def recording(model: nn.Module, batch: Batch, recorder: Recorder) -> Recording:
+    with recorder, Locator(recorder.tape, model) as locator, without_noise() as noise:
+        output = first_tensor(model(*batch.args, **batch.kwargs), recorder.steps)
+        return Recording(output.contiguous(), locator.reversals, locator.exits, noise.is_noisy)

@@ -7,6 +7,7 @@ as given: there, the model's start stands where later rounds have the results of
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 
 import numpy as np
 
@@ -54,17 +55,21 @@ class Recurrence:
 
     def cuts(self) -> list[Cut]:
         """From the smallest state. Only running them shows which the model's start suits."""
-        cuts = list(self._cuts(0))
+        cuts = list(self._cuts(partial(self._is_computed, 0)))
         if (cuts[0].start < 0).any():  # The first round is irregular, so the second may show more.
-            cuts += self._cuts(1)
+            cuts += self._cuts(partial(self._is_computed, 1))
             cuts = [replace(cut, start=cut.start.clip(0)) for cut in cuts] + cuts
+        elif any(node.time < -1 for node in cuts[0].state):
+            # A start that is padded to the sequence makes a round of its own, which is no step.
+            cuts += self._cuts(lambda node: node.time >= 0)
         return sorted(cuts, key=lambda cut: len(cut.start))
 
-    def _cuts(self, round_: int) -> Iterator[Cut]:
+    def _is_computed(self, round_: int, node: Node) -> bool:
+        return node.time >= 0 or node.shifted(round_) in self._in_first_round
+
+    def _cuts(self, is_computed: Callable[[Node], bool]) -> Iterator[Cut]:
         """With and without what the rest of the state implies."""
-        state = self._state(
-            lambda node: node.time >= 0 or node.shifted(round_) in self._in_first_round
-        )
+        state = self._state(is_computed)
         if not state:
             raise Stateless()
         lean = dict(state)

@@ -41,6 +41,14 @@ class Stateless(Untraceable):
         super().__init__(reason)
 
 
+class NeedsKernels(Untraceable):
+    """A second trace, which is given the model's kernels in full, may succeed."""
+
+
+class Pools(Untraceable):
+    """A second trace, which pools step by step, may succeed."""
+
+
 class NotARecurrence(Untraceable):
     rank = 3
     sentence = (
@@ -78,7 +86,7 @@ def reads_the_past(tape: Tape, reversals: Sequence[Place], steps: int, at: Place
     if reversals:
         return looks_ahead(tape, reversals, steps)
     if len(wide) == 1 and re.search("^(mean|sum|a?max)$|pool", wide[0].function):
-        return Untraceable(f"{wide[0]} pools over all steps")
+        return Pools(f"{wide[0]} pools over all steps")
     if _kind(wide) or any(call.name == UNKNOWN and call.place in wide for call in tape.calls):
         return looks_ahead(tape, reversals, steps)
     return Untraceable(f"{wide[0] if wide else at} reaches ever further back in time")

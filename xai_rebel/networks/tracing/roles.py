@@ -81,6 +81,9 @@ class Roles:
     def block(self, node: Node) -> Block:
         return self.blocks[node.role, self.when(node)]
 
+    def size(self, node: Node) -> int:
+        return len(self.block(node).results)
+
     def is_input(self, node: Node) -> bool:
         return self.block(node).call.name == INPUT
 

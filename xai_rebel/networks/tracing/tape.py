@@ -93,6 +93,12 @@ class Tape:
         """Whether any of it depends on the trial that is followed."""
         return self.has_ids(tensor) and bool((self.times[self.ids(tensor)] > CONSTANT).any())
 
+    def spans_steps(self, tensor: Tensor, axis: int) -> bool:
+        """Whether the numbers along this axis belong to different steps."""
+        times = self.times[self.ids(tensor)]
+        latest = times.max(axis % tensor.ndim, keepdims=True)
+        return bool(((times >= 0) & (times < latest)).any())
+
     def follow(self, rows: Tensor, times: np.ndarray) -> None:
         """Marks `(row, ...)` as what the model is given at these times."""
         results = self._label(rows, len(rows), times)

@@ -1,7 +1,7 @@
 """`trace`: a model and a batch that it takes, to a network that has been checked against it."""
 
 from collections.abc import Iterator
-from contextlib import contextmanager, nullcontext
+from contextlib import contextmanager, nullcontext, suppress
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
@@ -20,18 +20,24 @@ from xai_rebel.networks.tracing import layout as arguments
 from xai_rebel.networks.tracing.building import Builder, Built
 from xai_rebel.networks.tracing.checking import reproduces
 from xai_rebel.networks.tracing.layout import Axes, Layout, first_tensor, leaves_of, with_leaves
-from xai_rebel.networks.tracing.noise import WithoutNoise
-from xai_rebel.networks.tracing.recorder import Recording, recording
+from xai_rebel.networks.tracing.noise import without_noise
+from xai_rebel.networks.tracing.recorder import Recorder, Recording, recording
 from xai_rebel.networks.tracing.recurrence import Recurrence
-from xai_rebel.networks.tracing.refusals import Failed, Stateless, Untraceable
+from xai_rebel.networks.tracing.refusals import Failed, NeedsKernels, Pools, Stateless, Untraceable
 from xai_rebel.networks.tracing.roles import MARGIN, Node, Roles
+from xai_rebel.networks.tracing.scans import scans_in
 from xai_rebel.networks.tracing.signature import Signature, described
-from xai_rebel.networks.tracing.solvers import fixed_steps
+from xai_rebel.networks.tracing.solvers import Integrated, fixed_steps
+from xai_rebel.networks.tracing.spectra import Transformed
 from xai_rebel.networks.tracing.tape import CONSTANT, PER_TRIAL, Tape, TooLarge
 
 # The steps to trace are primes, which no other axis or count is likely to be a multiple of. The
 # longer is for long convolutions.
 SHORT, LONG = 13, 79
+# A convolution's kernel is realised from at least so many samples, if the model makes that many.
+KERNEL_LENGTH = 8192
+# The axes of a batch that has trials and no steps.
+STARTS: Axes = 0, None
 SUBSTEPS = 1, 2, 4, 8, 16
 
 
@@ -39,10 +45,14 @@ class Mismatch(Untraceable):
     pass
 
 
-def trace(model: nn.Module, items: list[Any]) -> Network:
-    """The network has a `signature` that reads batches."""
+def trace(model: nn.Module, items: list[Any], may_pool: bool = True) -> Network:
+    """The network has a `signature` that reads batches.
+
+    Unless it `may_pool`, a model that pools over time is refused and gets no state for that.
+    """
     failures: list[Untraceable] = []
-    for example in _examples(model, items):
+    examples = _examples(model, items, may_pool)
+    while example := next(examples, None):
         telling = [failure for failure in failures if failure.rank > Stateless.rank]
         if telling and None in example.layout.axes and example.has_sequences:
             break
@@ -50,13 +60,15 @@ def trace(model: nn.Module, items: list[Any]) -> Network:
             return example.network()
         except Untraceable as failure:
             failures.append(failure)
+        if example.is_solved:  # A model that calls a solver most likely takes starts.
+            examples = iter(sorted(examples, key=lambda other: other.layout.axes != STARTS))
     if not failures:
         raise InputError("Found no tensor in the inputs: pass a batch as the model takes it.")
     # The first layout that the model took is the likeliest, and later ones mislead.
     raise max(failures, key=lambda failure: min(failure.rank, Untraceable.rank))
 
 
-def _examples(model: nn.Module, items: list[Any]) -> Iterator["Example"]:
+def _examples(model: nn.Module, items: list[Any], may_pool: bool) -> Iterator["Example"]:
     """Each way in which the first item could be a batch for the model."""
     # Either order is tried, but packed sequences and square batches go by the model's own layers.
     time_first = any(not m.batch_first for m in model.modules() if isinstance(m, nn.RNNBase))
@@ -68,14 +80,16 @@ def _examples(model: nn.Module, items: list[Any]) -> Iterator["Example"]:
         batches += [(trial.unsqueeze(axes.index(0)), axes) for axes in both]
         batches += [(trial, (None, 0)), (trial.squeeze(-1), (None, 0)), (trial.t()[None], (0, 2))]
         item = getattr(item, "to_numpy", lambda: item)()
-    batches += [(item, axes) for axes in (*both, (0, 2), (None, 0), (0, None), (None, None))]
+    batches += [(item, axes) for axes in (*both, (0, 2), (None, 0), STARTS, (None, None))]
+    if isinstance(model, Integrated):
+        batches = [(item, STARTS)]
     parameters = parameters_of(model)
     for given, axes in batches:
         batch = as_batch(given, parameters).like(model)
         check_finite(batch)
         leaves = leaves_of(batch, list(parameters))
         if layout := Layout.of(leaves, axes):
-            yield Example(model, batch, leaves, layout)
+            yield Example(model, batch, leaves, layout, may_pool)
 
 
 @dataclass
@@ -86,8 +100,10 @@ class Example:
     batch: Batch
     leaves: dict[str, Any]
     layout: Layout
-    _is_solved: bool = False
+    may_pool: bool
+    is_solved: bool = False
     _is_noisy: bool = False
+    _kernels: list[Tensor] | None = None
 
     @property
     def has_sequences(self) -> bool:
@@ -101,7 +117,8 @@ class Example:
         for trials in dict.fromkeys([1, 2, count] if self.layout.axes[0] is not None else [1]):
             for steps in dict.fromkeys([SHORT, LONG, length] if can_resize else [length]):
                 runs = any(not isinstance(failure, Failed) for failure in failures)
-                if steps > MARGIN + 2 and not (runs and steps > LONG):
+                is_in_vain = runs and (steps > LONG or self.is_solved)
+                if steps > MARGIN + 2 and not is_in_vain:
                     try:
                         return self._refined(trials, steps)
                     except Untraceable as failure:
@@ -133,7 +150,7 @@ class Example:
     def _output(self) -> Tensor:
         """The model's own, for the whole batch."""
         batch, lengths = self.batch.like(self.model), self.layout.lengths(self.leaves)
-        with self._running(), WithoutNoise() if self._is_noisy else nullcontext():
+        with self._running(), without_noise() if self._is_noisy else nullcontext():
             output = private_copy(self.model)(*batch.args, **batch.kwargs)
             return first_tensor(output, (lengths and max(lengths)) or None)
 
@@ -154,21 +171,66 @@ class Example:
             ) from error
 
     def _refined(self, trials: int, steps: int) -> Network:
+        """Traces again where the first trace shows that the model convolves or pools."""
+        try:
+            return self._solved(trials, steps, pools=False)
+        except NeedsKernels:
+            self._kernels = self._long_kernels(trials)
+            return self._refined(trials, steps)
+        except Pools:
+            if self.may_pool:
+                with suppress(Untraceable):
+                    return self._solved(trials, steps, pools=True)
+            raise
+
+    def _long_kernels(self, trials: int) -> list[Tensor]:
+        def transformed(steps: int) -> list[Tensor]:
+            batch = with_leaves(self.batch, self.layout.resized(self.leaves, trials, steps))
+            with self._running(), Transformed() as seen:
+                private_copy(self.model)(*batch.args, **batch.kwargs)
+            return seen.samples
+
+        try:
+            return transformed(max(KERNEL_LENGTH, self._size[1]))
+        except Failed:
+            return transformed(self._size[1])
+
+    def _solved(self, trials: int, steps: int, pools: bool) -> Network:
         """With as many fixed steps as it takes to match an adaptive solver."""
         for substeps in SUBSTEPS[:-1]:
             try:
-                return self._traced(trials, steps, substeps)
+                return self._traced(trials, steps, substeps, pools)
             except Mismatch:
-                if not self._is_solved:
+                if not self.is_solved:
                     raise
-        return self._traced(trials, steps, SUBSTEPS[-1])
+        return self._traced(trials, steps, SUBSTEPS[-1], pools)
 
-    def _traced(self, trials: int, steps: int, substeps: int) -> Network:
+    def _traced(self, trials: int, steps: int, substeps: int, pools: bool) -> Network:
         tape, probe = Tape(), self.layout.resized(self.leaves, trials, steps)
         firsts = self._follow(tape, probe, steps)
+        recorder = Recorder(tape, steps, self._kernels, pools)
         with self._running(), fixed_steps(substeps) as solver:
-            seen = recording(private_copy(self.model), with_leaves(self.batch, probe), steps, tape)
-        self._is_solved, self._is_noisy = solver.is_used, seen.is_noisy
+            seen = recording(private_copy(self.model), with_leaves(self.batch, probe), recorder)
+        self.is_solved, self._is_noisy = solver.is_used, seen.is_noisy
+        try:
+            network = self._checked(tape, seen, firsts, trials, steps)
+        except Untraceable:
+            if seen.exits:  # which does no harm where it only keeps a record
+                raise Untraceable(f"{seen.exits[0]} takes numbers out of torch") from None
+            raise
+        notes = [
+            *["its noise set to its mean"] * seen.is_noisy,
+            *[f"solved by {substeps} Runge-Kutta steps per sample"] * self.is_solved,
+            *["its long convolutions run as recurrences"] * (self._kernels is not None),
+            *["pooling over time step by step"] * pools,
+        ]
+        network.description = ", ".join([network.description, *notes])
+        return network
+
+    def _checked(
+        self, tape: Tape, seen: Recording, firsts: dict[str, int], trials: int, steps: int
+    ) -> Network:
+        """The smallest network on the tape that gives the model's output."""
         ids = torch.from_numpy(tape.labelled(seen.output))
         is_free = tape.times[ids].max() <= 0
         roles = Roles(tape, steps)
@@ -183,11 +245,12 @@ class Example:
         for cut in Recurrence(roles, outputs[lead:], seen.reversals).cuts():
             if (cut.start < 0).any() and (cut.second < 0).any():
                 continue
-            network = self._finished(Builder(roles, cut, leaves).build(), seen, substeps)
-            drive = network.signature.drive(self._on_cpu, network.start)
-            if reproduces(network, drive, self._output, lead):
-                network.set_start(drive.starts[0])
-                return network
+            for scans in dict.fromkeys([tuple(scans_in(roles, cut.state)), ()]):
+                network = self._finished(Builder(roles, cut, leaves, scans).build())
+                drive = network.signature.drive(self._on_cpu, network.start)
+                if reproduces(network, drive, self._output, lead):
+                    network.set_start(drive.starts[0])
+                    return network
         raise Mismatch(
             "the step that was traced does not give its real output, so it branches on its data, "
             "treats some steps apart, mixes the trials of a batch or depends on their length"
@@ -206,7 +269,7 @@ class Example:
                 tape.follow(self.layout.by_trial(path, leaf)[0], np.arange(steps))
         return firsts
 
-    def _finished(self, built: Built, seen: Recording, substeps: int) -> Network:
+    def _finished(self, built: Built) -> Network:
         network, layout, leaves = built.network, self.layout, self.leaves
         first = leaves[next(iter(built.drivers or layout.roles))]
         network.signature = Signature(
@@ -224,12 +287,7 @@ class Example:
             network.dt = float(f"{float(leaves[path][1] - leaves[path][0]):.6g}")
         name, size = type(self.model).__name__, len(network.names)
         inner = network.description or f"{size} state variables"
-        notes = [
-            inner if inner.startswith(name) else f"{name} with {inner}",
-            *["its noise set to its mean"] * seen.is_noisy,
-            *[f"solved by {substeps} Runge-Kutta steps per sample"] * self._is_solved,
-        ]
-        network.description = ", ".join(notes)
+        network.description = inner if inner.startswith(name) else f"{name} with {inner}"
         return network
 
 
