@@ -409,6 +409,11 @@ def nonlinear_complex_units(m, x):
     return scan(step, torch.zeros(len(x), 3, dtype=torch.cfloat), drive).imag
 
 
+@style(5, **RATE)
+def one_number_at_the_end(m, x):
+    return m.head(rates(m, x)[:, -1])[:, :1]
+
+
 @style(9, **RATE)
 def mean_over_time(m, x):
     return m.head(rates(m, x)).mean(1)

@@ -90,6 +90,17 @@ def test_numpys_draws_are_its_own_again_afterwards():
     assert np.random.randn is draw
 
 
+@pytest.mark.parametrize("name", ["selective_scan", "stacked_stock_layers_with_a_skip"])
+def test_a_run_of_many_trials_is_that_of_single_steps(name):
+    """Large batches take other paths: torch's own cells, and inputs in several chunks."""
+    network = rebel.as_network(STYLES[name][0]())
+    starts = torch.randn(9000, len(network.names)).double()
+    inputs = torch.randn(9000, 9, 2).double()
+    for count in (120, 9000):
+        given = starts[:count], 9, inputs[:count]
+        close(network.run(*given), rebel.System.run(network, *given), 1e-12)
+
+
 def test_chaos_is_no_mismatch():
     def logistic_map(m, x):
         return styles["scan"](lambda z, u: 3.9 * z * (1 - z) + u, torch.full((len(x), 2), 0.3), x)
@@ -254,6 +265,7 @@ def test_what_is_no_recurrence_is_refused_by_its_operation(run, message):
             "real output",
         ),
         (lambda m, x: rates(m, torch.tensor(x.numpy())), "numpy.*out of torch"),
+        (lambda m, x: rates(m, x)[:, 3:], "no output for its first 3 steps"),
         (lambda m, x: by_fft(x, torch.randn(x.shape[1])), "no sum of a few modes"),
         (lambda m, x: by_fft(x, torch.ones(2 * x.shape[1])), "irfft.*later inputs"),
     ],

@@ -60,7 +60,7 @@ def _traced(model: nn.Module, items: list[Any] | None, may_pool: bool = True) ->
     if items:
         items = _as_tokens(model, items)
         network = trace(model, items, may_pool)
-        vars(network)["origin"] = Origin(model)
+        network.origin = Origin(model)
         return network, network.signature.read(items, network.start)
     failures = []
     for made_up in _made_up_trials(model):

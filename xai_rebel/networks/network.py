@@ -24,6 +24,8 @@ class Network(System):
     arguments: tuple[tuple[str, bool, str], ...] = ()
     # What a batch means to a traced model, which takes the place of those two.
     signature: Any = None
+    # A copy of that model, which is not saved.
+    origin: Any = None
     # `(time, state)`: the states that training inferred from the data, if the file holds them.
     inferred_states: Tensor | None = None
     # `(output, state)`: gives the start for an observation, in networks that have learnt that.

@@ -37,17 +37,18 @@ Arguments = Sequence[tuple[str, bool, str]]
 def read_batch(network: System, inputs: Any) -> Drive:
     """Reads `inputs` as `explain` did, or would have, for the model behind this network."""
     items = batches.in_order(batches.listed(inputs), network.input_names)
-    if getattr(network, "signature", None):
+    if not isinstance(network, Network):
+        return Drive(batches.input_trials(items))
+    if network.signature:
         return _by_signature(network, items)
-    arguments: Arguments = getattr(network, "arguments", ())
-    if origin := getattr(network, "origin", None):
+    arguments, time_first = network.arguments, network.time_first
+    if network.origin:
         try:
-            return origin.read(items)
+            return network.origin.read(items)
         except InputError:
             # Bare sequences still drive the network where its model wants more arguments.
             if arguments[0][2] != INPUTS or not all(hasattr(item, "ndim") for item in items):
                 raise
-    time_first = getattr(network, "time_first", False)
     if not arguments:
         return Drive(batches.input_trials(items, time_first))
     drives = [_by_roles(item, arguments, time_first, network.start.cpu()) for item in items]
@@ -57,9 +58,9 @@ def read_batch(network: System, inputs: Any) -> Drive:
     )
 
 
-def _by_signature(network: Any, items: list[Any]) -> Drive:
+def _by_signature(network: Network, items: list[Any]) -> Drive:
     """With other arguments than the traced ones, the model is traced again if it is at hand."""
-    origin, start = getattr(network, "origin", None), network.start.cpu()
+    origin, start = network.origin, network.start.cpu()
     try:
         return network.signature.read(items, start, is_strict=origin is not None)
     except OtherArguments:
@@ -78,12 +79,13 @@ def drive_of(seen: list[Forward]) -> Drive:
 
 def without_origin(network: System) -> System:
     """A network that is passed as such takes `(trial, time, input)`, wherever it came from."""
-    signature = getattr(network, "signature", None)
-    if not any(getattr(network, name, None) for name in ("time_first", "arguments", "signature")):
+    if not isinstance(network, Network):
+        return network
+    if not (network.time_first or network.arguments or network.signature):
         return network
     bare = copy(network)
-    vars(bare).update(time_first=False, arguments=(), origin=None)
-    vars(bare)["signature"] = signature and signature.for_tokens_alone()
+    bare.time_first, bare.arguments, bare.origin = False, (), None
+    bare.signature = network.signature and network.signature.for_tokens_alone()
     return bare
 
 
@@ -121,7 +123,7 @@ class Origin:
         network.arguments = tuple(
             (name, is_needed, roles.get(name, UNKNOWN)) for name, is_needed in parameters.items()
         )
-        vars(network)["origin"] = self
+        network.origin = self
 
 
 def _roles(

@@ -114,6 +114,9 @@ class StockRNN(Network):
             )
             loop, gates = rollouts.stock_loop, self.recurrent.shape[1]
             return rollouts.run_compiled(loop, weights, gates, self, starts, steps, inputs)
+        is_plain = not (self.feedback.numel() or self.projection.numel())
+        if self.cell in ("GRU", "LSTM") and is_plain and starts.is_cpu and inputs is not None:
+            return self._run_by_torchs_cells(starts, steps, inputs)
         # In chunks, since the test for divergence would copy the whole of a large run.
         states = starts.new_empty(len(starts), steps, starts.shape[1])
         states[:, 0] = starts.detach()
@@ -121,6 +124,24 @@ class StockRNN(Network):
             chunk = states[:, first : first + STEPS_PER_CHUNK + 1]
             drive = None if inputs is None else inputs[:, first:]
             chunk.copy_(super().run(chunk[:, 0], chunk.shape[1], drive))
+        return states
+
+    @torch.no_grad()
+    def _run_by_torchs_cells(self, starts: Tensor, steps: int, inputs: Tensor) -> Tensor:
+        """They take fewer calls than `step`, but `vmap` refuses them. Gated cells stay finite."""
+        states = starts.new_empty(len(starts), steps, starts.shape[1])
+        states[:, 0], below = starts, inputs[:, : steps - 1].expand(len(starts), -1, -1)
+        for k, own in enumerate(states.split(self.block, 2)):
+            feeding = self.later_inputs[k - 1] if k else self.first_input
+            weights = feeding, self.recurrent[k], self.input_bias[k], self.recurrent_bias[k]
+            hs, cs = own[..., : self.width], own[..., self.width :]
+            h, c = hs[:, 0], cs[:, 0]
+            for time, input in enumerate(below.unbind(1), 1):
+                if self.cell == "GRU":
+                    hs[:, time] = h = torch.gru_cell(input, h, *weights)
+                else:
+                    hs[:, time], cs[:, time] = h, c = torch.lstm_cell(input, [h, c], *weights)
+            below = hs[:, 1:]
         return states
 
 

@@ -4,7 +4,7 @@ It runs in float64 on any batch, has gradients, and can be saved, none of which 
 code that it was traced from.
 """
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from functools import cached_property, partial
 from operator import itemgetter
 from typing import Any, NamedTuple
@@ -20,6 +20,8 @@ Reader = Callable[[list[Tensor]], Tensor]
 # The commonest operations are quicker to call as methods of a tensor, which can also work in place.
 METHODS = {"add", "sub", "mul", "div", "neg", "lerp", "tanh", "sigmoid", "relu", "exp"}
 COMMUTING = "add.Tensor", "mul.Tensor"
+# Steps are taken together while their states are so few numbers, if that makes enough steps.
+NUMBERS_AT_ONCE, FEWEST_AT_ONCE = 16_000, 4
 
 
 class Instruction(NamedTuple):
@@ -28,6 +30,23 @@ class Instruction(NamedTuple):
     name: str
     arguments: tuple[Any, ...]
     operands: tuple[Operand, ...]
+
+
+class Work(NamedTuple):
+    """An instruction that is ready to run. Nothing after it needs the `spent` slots."""
+
+    slot: int
+    function: Any
+    readers: list[Reader]
+    spent: list[int]
+
+
+class Loop(NamedTuple):
+    """`handed_in` are the slots that are filled before the loop, with a value for each time."""
+
+    before: list[Work]
+    in_loop: list[Work]
+    handed_in: set[int]
 
 
 def is_elementwise(operation: Any) -> bool:
@@ -80,23 +99,44 @@ class Program(nn.Module):
         self, state: Tensor, input: Tensor, advance: Callable[..., Tensor] | None = None
     ) -> Tensor:
         """`advance(cell, state, input)` may take the place of the cells' own step."""
-        return self._evaluate(self._linked, state, input, advance)
+        work, read_result = self._linked
+        slots = self._slots(state, input)
+        self._fill(slots, work, advance)
+        return read_result(slots)
 
-    def in_place(self, state: Tensor, input: Tensor) -> Tensor:
-        """The same without gradients, reusing the memory of results that nothing later needs."""
-        return self._evaluate(self._linked_in_place, state, input, None)
+    def iterated(self, state: Tensor, inputs: Tensor) -> Iterator[Tensor]:
+        """The state after each of the `(time, trial, input)`, without gradients.
 
-    def _evaluate(self, linked: Any, state: Tensor, input: Tensor, advance: Any) -> Tensor:
-        slots, (work, read_result) = [state, input, *self._buffers.values()], linked
-        for function, readers, spent in work:
+        A small batch spends its time on calls, so what the state has no share in is computed for
+        many steps at once. The rest reuses the memory of results that nothing later needs.
+        """
+        span, read_result = NUMBERS_AT_ONCE // max(state.numel(), 1), self._linked[1]
+        is_small = span >= FEWEST_AT_ONCE
+        before, in_loop, handed_in = self._linked_for_loops[is_small]
+        for chunk in inputs.split(span) if is_small else [inputs]:
+            shared = self._slots(state, chunk)
+            self._fill(shared, before, None)
+            by_time = [(slot, shared[slot].unbind()) for slot in handed_in]
+            for time in range(len(chunk)):
+                slots = shared.copy()
+                slots[STATE] = state
+                for slot, values in by_time:
+                    slots[slot] = values[time]
+                self._fill(slots, in_loop, None)
+                yield (state := read_result(slots))
+
+    def _slots(self, state: Tensor, input: Tensor) -> list[Any]:
+        return [state, input, *self._buffers.values(), *[None] * len(self.instructions)]
+
+    def _fill(self, slots: list[Any], work: list[Work], advance: Any) -> None:
+        for own, function, readers, spent in work:
             values = [read(slots) for read in readers]
             if type(function) is tuple:
-                slots.append(self._step_cell(function, advance, *values))
+                slots[own] = self._step_cell(function, advance, *values)
             else:
-                slots.append(function(*values))
+                slots[own] = function(*values)
             for slot in spent:
                 slots[slot] = None
-        return read_result(slots)
 
     def _step_cell(self, which: Any, advance: Any, *values: Tensor) -> Tensor:
         rows, number = which
@@ -106,22 +146,40 @@ class Program(nn.Module):
         return cell.step(*values) if rows == 1 else _in_rows(cell.step, rows, *values)
 
     @cached_property
-    def _linked(self) -> tuple[list[Any], Reader]:
-        return self._link(may_overwrite=False)
+    def _linked(self) -> tuple[list[Work], Reader]:
+        return self._link(may_overwrite=False), _reader(self.result)
 
     @cached_property
-    def _linked_in_place(self) -> tuple[list[Any], Reader]:
-        return self._link(may_overwrite=True)
+    def _linked_for_loops(self) -> dict[bool, Loop]:
+        """With the input's share computed before the loop, and without."""
+        return {
+            True: self._loop(self._made_from(STATE)),
+            False: self._loop(self._made_from(STATE, INPUT) - {INPUT}),
+        }
 
-    def _link(self, may_overwrite: bool) -> tuple[list[Any], Reader]:
-        """Each instruction's function, its readers, and the slots that nothing later needs."""
+    def _loop(self, looped: set[int]) -> Loop:
+        before = [work._replace(spent=[]) for work in self._linked[0] if work.slot not in looped]
+        in_loop = [work for work in self._link(may_overwrite=True) if work.slot in looped]
+        first_result = FIRST_CONSTANT + len(self._buffers)
+        operands = [x for own in in_loop for x in self.instructions[own.slot - first_result][2]]
+        read = {slot for slots, _ in (*operands, self.result) for slot in slots}
+        return Loop(before, in_loop, read & self._made_from(INPUT) - looped)
+
+    def _made_from(self, *sources: int) -> set[int]:
+        """These slots, and all that they have a share in."""
+        found = set(sources)
+        for slot, own in enumerate(self.instructions, FIRST_CONSTANT + len(self._buffers)):
+            if any(found.intersection(slots) for slots, _ in own.operands):
+                found.add(slot)
+        return found
+
+    def _link(self, may_overwrite: bool) -> list[Work]:
         uses = [*(own.operands for own in self.instructions), [self.result]]
         last = {slot: k for k, own in enumerate(uses) for slots, _ in own for slot in slots}
         first_result, work = FIRST_CONSTANT + len(self._buffers), []
-        batched = {STATE, INPUT}
+        batched = self._made_from(STATE, INPUT)
         for k, (name, arguments, operands) in enumerate(self.instructions):
             read = [slot for slots, _ in operands for slot in slots]
-            batched.update([first_result + k] if batched.intersection(read) else [])
             spent = [slot for slot in set(read) if last[slot] == k]
             is_free = [
                 may_overwrite
@@ -139,8 +197,8 @@ class Program(nn.Module):
             ):
                 operands, is_free = operands[::-1], [True]
             function = _function(name, arguments, is_free[0] and arguments[0] == OPERAND)
-            work.append((function, list(map(_reader, operands)), spent))
-        return work, _reader(self.result)
+            work.append(Work(first_result + k, function, list(map(_reader, operands)), spent))
+        return work
 
     def __getstate__(self) -> dict[str, Any]:
         return {name: value for name, value in vars(self).items() if not name.startswith("_linked")}

@@ -231,6 +231,8 @@ class Example:
         self, tape: Tape, seen: Recording, firsts: dict[str, int], trials: int, steps: int
     ) -> Network:
         """The smallest network on the tape that gives the model's output."""
+        if not seen.output.numel():
+            raise Failed("returned an empty tensor")
         ids = torch.from_numpy(tape.labelled(seen.output))
         is_free = tape.times[ids].max() <= 0
         roles = Roles(tape, steps)
@@ -303,4 +305,8 @@ def _first_trial(tape: Tape, ids: Tensor, trials: int, steps: int) -> np.ndarray
         if len(y) > 1 and (tape.times[y].max(1) <= np.arange(steps).clip(1)).all():
             return y
     has_steps = steps in ids.shape or ids.shape[:1] == (trials * steps,)
+    for axis, count in enumerate(ids.shape):
+        latest = tape.times[ids.movedim(axis, 0).reshape(count, -1).numpy()].max(1)
+        if 2 < count < steps and np.array_equal(latest, np.arange(steps - count, steps)):
+            raise Untraceable(f"it gives no output for its first {steps - count} steps")
     return options[0] if has_steps else options[-1]

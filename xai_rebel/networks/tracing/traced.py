@@ -71,11 +71,14 @@ class TracedNetwork(Network):
     @torch.no_grad()
     def _run_in_steps(self, starts: Tensor, steps: int, inputs: Tensor | None) -> Tensor:
         states, radius = large_empty(starts, len(starts), steps, self.size), self.escape_radius()
-        states[:, 0] = state = starts
+        states[:, 0] = starts
         if inputs is None:
             inputs = starts.new_zeros(()).expand(len(starts), steps, self.input_size)
-        for later, input in zip(states.unbind(1)[1:], inputs.unbind(1), strict=False):
-            later.copy_(state := self.program.in_place(state, input))
+        by_time = inputs[:, : steps - 1].expand(len(starts), -1, -1).transpose(0, 1)
+        for later, state in zip(
+            states.unbind(1)[1:], self.program.iterated(starts, by_time), strict=False
+        ):
+            later.copy_(state)
         # The exact test copies the whole run, so it is made only if one is near its limit.
         if not states.numel() or torch.stack(states.aminmax()).abs().max() < radius.min():
             return states
