@@ -19,6 +19,28 @@ def data_folder():
     return Path(folder)
 
 
+def task_networks():
+    """Name, model and `draw(trials, seed)` for each network in tasks/, and for the flip-flop.
+
+    The tasks and the networks' classes are in the tasks.py that lies beside the data folder.
+    """
+    folder = data_folder()
+    sys.path.append(str(folder.parent))
+    import tasks
+
+    def drawing(task):
+        return lambda trials, seed: tasks.as_tensor(task(trials, np.random.default_rng(seed))[0])
+
+    def pulses(trials, rng):
+        return (rng.choice([-1.0, 0.0, 1.0], (trials, 100, 3), p=[0.025, 0.95, 0.025]),)
+
+    for path in sorted((folder / "tasks").glob("*.pt")):
+        model, task = tasks.load(path)
+        yield path.stem, model, drawing(task)
+    flip_flop = rebel.load_network(folder / "networks/flip_flop_rnn.pt", nonlinearity="tanh")
+    yield "flip-flop", flip_flop, drawing(pulses)
+
+
 def timed(function, *arguments, **options):
     start = time.perf_counter()
     return function(*arguments, **options), time.perf_counter() - start

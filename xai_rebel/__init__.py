@@ -16,6 +16,8 @@ _HOMES = {
     "read_series": "files.series",
     "stability": "analysis.stability",
     "Stability": "analysis.stability",
+    "stability_by_condition": "analysis.by_condition",
+    "StabilityByCondition": "analysis.by_condition",
     "infer_drift": "drift.inference",
     "HSGP": "drift.prior",
     "DriftPosterior": "drift.posterior",

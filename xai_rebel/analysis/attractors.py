@@ -6,7 +6,7 @@ from functools import cached_property
 import numpy as np
 
 from xai_rebel.analysis.cycles import attracting_cycle
-from xai_rebel.analysis.dynamics import NEUTRAL, NUMBERS_AT_ONCE, Dynamics, length, thinned
+from xai_rebel.analysis.dynamics import NEUTRAL, Dynamics, length, thinned
 from xai_rebel.analysis.fixed_points import fixed_orbit
 from xai_rebel.analysis.orbits import Orbit, distance_to, extent, resolution
 from xai_rebel.analysis.rest import must_decay
@@ -121,7 +121,7 @@ def assign(
         if not len(pending):
             break
         duration, before = min(max(done, FIRST_ROUND), steps - done), labels[pending]
-        tails, done = _advance(dynamics, states[pending], duration), done + duration
+        tails, done = dynamics.advance(states[pending], duration), done + duration
         earlier, later = (length(x - starts[pending]) for x in (states[pending], tails[:, -1]))
         states[pending], receding[pending] = tails[:, -1], later > 1.5 * earlier
         labels[pending], remoteness = _nearest(dynamics, known, tails)
@@ -178,12 +178,3 @@ def _judged_label(
     if found := limit_set(dynamics, run, late, rng):
         return place(found, known)
     return DIVERGED if run.verdict == "divergent" else UNRESOLVED
-
-
-def _advance(dynamics: Dynamics, states: np.ndarray, steps: int) -> np.ndarray:
-    """Eight samples from the end of each run, the last one final."""
-    pieces = -(-steps * states.size // NUMBERS_AT_ONCE)
-    for _ in range(pieces):
-        path = dynamics.run(states, -(-steps // pieces) + 1, rough=True)
-        states = path[:, -1]
-    return path[:, np.linspace(0.75 * (path.shape[1] - 1), path.shape[1] - 1, 8).astype(int)]

@@ -123,6 +123,14 @@ class Dynamics:
                 states[alive, first : first + count + 1] = path[:, :: self.every]
         return states
 
+    def advance(self, starts: np.ndarray, samples: int) -> np.ndarray:
+        """Eight samples from the end of each rough run, the last one final."""
+        pieces = -(-samples * starts.size // NUMBERS_AT_ONCE)
+        for _ in range(pieces):
+            path = self.run(starts, -(-samples // pieces) + 1, rough=True)
+            starts = path[:, -1]
+        return path[:, np.linspace(0.75 * (path.shape[1] - 1), path.shape[1] - 1, 8).astype(int)]
+
     def _run_steps(self, starts: np.ndarray, steps: int, rough: bool = False) -> np.ndarray:
         system = self._placed(self._rough if rough else self._fine)
         states = system.run(self._states(starts).cpu(), steps, self._inputs(len(starts), steps))

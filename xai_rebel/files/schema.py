@@ -121,6 +121,14 @@ RECORDS = {
         "analysis.comparison.Agreement", "verdict period exponent fixed_points sentences"
     ),
     "match": Record("analysis.comparison.Match", "network equations distance same_stability"),
+    "stability_by_condition": Record(
+        "analysis.by_condition.StabilityByCondition", "landscapes horizon dt seed"
+    ),
+    "landscape": Record(
+        "analysis.landscape.Landscape",
+        "name input time_share starts attractors manifolds diverged_share unresolved_share",
+    ),
+    "slow_manifold": Record("analysis.manifolds.SlowManifold", "type share states drift sinks"),
     "sweep": Record(
         "analysis.sweep.Sweep",
         "parameter variables input seed values verdicts bifurcations branches",
