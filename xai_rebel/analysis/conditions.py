@@ -63,7 +63,7 @@ def find_conditions(
 def given_conditions(system: System, conditions: Any, steps: int) -> list[Condition]:
     """A user's `{name: input}`, or a list of inputs, which are then named after their values."""
     if not isinstance(conditions, Mapping):
-        is_listed = isinstance(conditions, list | tuple) or getattr(conditions, "ndim", 0)
+        is_listed = isinstance(conditions, list | tuple) or getattr(conditions, "ndim", 0) > 0
         inputs = [_input_of(system, one) for one in conditions] if is_listed else []
         conditions = {_name(system, one, np.flatnonzero(one)): one for one in inputs}
     if not conditions:

@@ -186,7 +186,7 @@ class _Curve:
         early = _after(dynamics, self.nodes + 0.3 * (others - self.nodes), horizon // 6)
         samples = _evenly_spaced(self.nodes, self.is_ring, SAMPLES)
         before, after = (distance_to(samples, x) for x in (early, _after(dynamics, early, horizon)))
-        return bool(np.mean(after < np.maximum(before / np.e, NEAR * self.diameter)) >= 0.75)
+        return bool(np.mean(after < np.maximum(before * np.exp(-1), NEAR * self.diameter)) >= 0.75)
 
     def sinks(self, horizon: int) -> np.ndarray:
         """Where the drift turns from forwards to backwards, and the ends that it points to."""
