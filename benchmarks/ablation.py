@@ -23,8 +23,6 @@ SHARED = {
 SERIES = SHARED | {
     "random proposals, more of them": {"rebel.optimiser": "random", "series.rounds.batch": 8},
     "no thresholds, wider moves": {"series.rounds.count": 0, "series.in_windows.reach": 2},
-    "no transplants": {"series.transplants": False},
-    "no rescue": {"series.in_free_runs.rescue": False, "series.on_all_data.rescue": False},
     "no t for a lone variable": {"series.time_for_a_lone_variable": False},
 }
 NETWORKS = SHARED | {

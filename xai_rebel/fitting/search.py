@@ -117,22 +117,10 @@ def improve(fronts: Sequence[Front], plan: Plan, terms: np.ndarray | None = None
         for (problem, place), (children, work) in zip(parents, found, strict=True):
             fronts[problem] = _expanded(fronts[problem], place, terms, work)
             broods.setdefault(problem, []).append(children)
-        offspring = [_merged(brood) for brood in broods.values()]
-        grown = fit_offspring([fronts[problem] for problem in broods], offspring, plan)
+        starts, to_beat = zip(*map(_merged, broods.values()), strict=True)
+        grown, _ = fit([fronts[problem] for problem in broods], starts, plan.iterations, to_beat)
         for problem, front in zip(broods, grown, strict=True):
             fronts[problem] = front
-
-
-def fit_offspring(
-    fronts: Sequence[Front], offspring: Sequence[Offspring], plan: Plan
-) -> list[Front]:
-    """With `plan.rescue`, a promising move whose fit goes astray starts again from the warm-ups."""
-    starts, to_beat = zip(*offspring, strict=True)
-    fronts, fits = fit(fronts, starts, plan.iterations, to_beat)
-    if not plan.rescue:
-        return fronts
-    strays = list(map(_strays, fronts, starts, fits))
-    return enter(fronts, strays, plan.iterations) if any(map(len, strays)) else fronts
 
 
 def prune(fronts: Sequence[Front], places: Sequence[int], plan: Plan) -> list[Front]:
@@ -303,13 +291,6 @@ def _merged(brood: Sequence[Offspring]) -> Offspring:
     starts = Candidates.joined([children.starts for children in brood])
     distinct = first_of_each(starts.keys)
     return Offspring(starts[distinct], np.concatenate([own.to_beat for own in brood])[distinct])
-
-
-def _strays(front: Front, starts: Candidates, fits: Candidates) -> Candidates:
-    settings, criterion = front.objective.settings, front.criterion
-    foreseen = criterion.score(starts)
-    went_astray = fits.loss > settings.search.astray * starts.loss + settings.series.solver_error
-    return starts[went_astray & (foreseen < front.scores[0] + settings.search.rescue_slack)]
 
 
 def _stride(front: Front, model: Candidates, share: float) -> Candidates:

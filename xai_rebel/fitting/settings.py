@@ -43,8 +43,6 @@ class SearchSettings:
     simpler_slack: float = 16.0
     # A fit has gone astray if it ends with this multiple of its foreseen loss.
     astray: float = 3.0
-    # It is rescued if its foreseen score was at most this much worse than the best.
-    rescue_slack: float = 0.0
     # To sketch the front, one linearisation drops up to this share of the terms...
     shrink_stride: float = 0.4
     # ...and this many sizes on the way are fitted.
@@ -76,8 +74,6 @@ class Plan:
     slack: float = 4.0
     # Levenberg-Marquardt steps for each move.
     iterations: int = 12
-    # Whether a promising move whose fit goes astray starts again from the warm-ups.
-    rescue: bool = False
 
 
 @dataclass(frozen=True)
@@ -212,8 +208,6 @@ class SeriesSettings:
     most_dense_weights: int = 64
     # An exact fit with no more terms than this in any equation ends the first stage.
     plainly_sparse: int = 3
-    # Whether the best model is also tried with one equation replaced by a best subset.
-    transplants: bool = True
     # Whether a lone variable is offered the term t.
     time_for_a_lone_variable: bool = True
     # The lookahead is cut so that its sensitivities hold at most this many numbers.
@@ -222,9 +216,9 @@ class SeriesSettings:
     # The moves in windows, in free runs or stiffer windows, and on all the data. Budgets are for
     # each tier of the library and grow with the number of variables beyond three.
     in_windows: Plan = Plan(budget=1.5e7, reach=1, lookahead=120)
-    in_free_runs: Plan = Plan(budget=1.5e7, reach=1, lookahead=120, rescue=True)
+    in_free_runs: Plan = Plan(budget=1.5e7, reach=1, lookahead=120)
     in_stiff_windows: Plan = Plan(budget=5e6, reach=1, lookahead=120)
-    on_all_data: Plan = Plan(budget=1e7, reach=0, lookahead=120, rescue=True)
+    on_all_data: Plan = Plan(budget=1e7, reach=0, lookahead=120)
     # The best so many models of the front move on to the next stage.
     carried: int = 2
     # A free run is sound if its start's error grows less than this, and if its loss is within

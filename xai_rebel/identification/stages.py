@@ -14,7 +14,7 @@ from xai_rebel.fitting.population import Candidates
 from xai_rebel.fitting.rebel import Family, Space, search_thresholds
 from xai_rebel.fitting.samples import Samples
 from xai_rebel.fitting.settings import Plan
-from xai_rebel.fitting.starts.guesses import Guesses, Subsets
+from xai_rebel.fitting.starts.guesses import Guesses
 from xai_rebel.identification.shooting import Shooting
 from xai_rebel.identification.weighting import Weighting
 
@@ -29,13 +29,13 @@ def empty_stage(objective: Shooting) -> Stage:
 
 def discover(samples: Samples, guesses: Guesses, rng: np.random.Generator) -> Stage:
     """Searches from nothing, in windows that even a rough model can follow."""
-    settings, subsets = samples.settings.series, []
+    settings = samples.settings.series
     stage = empty_stage(
         Shooting(samples, guesses, Weighting.from_roughness(samples), settings.firm)
     )
     report_progress("Regression", 0.1)
     for terms in guesses.tiers():
-        subsets += (found := guesses.subsets(terms))
+        found = guesses.subsets(terms)
         stage = _with_starts(stage, Candidates.joined([guesses.empty(), guesses.sparse(found)]))
         if _is_exact(stage):
             stage = _improved(stage, settings.in_windows)
@@ -45,10 +45,7 @@ def discover(samples: Samples, guesses: Guesses, rng: np.random.Generator) -> St
         report_progress("Searching thresholds", 0.25)
         stage = _thresholded(stage, rng)
     report_progress("Adding and swapping terms", 0.5)
-    stage = _improved(stage, settings.in_windows)
-    if settings.transplants and not _is_exact(stage):
-        stage = _improved(_with_transplants(stage, subsets), _halved(settings.in_windows))
-    return stage
+    return _improved(stage, settings.in_windows)
 
 
 def tighten(source: Stage) -> Stage:
@@ -75,16 +72,11 @@ def extend(source: Stage, samples: Samples) -> Stage:
             break
     standing = stage.objective.adopt(objective.guesses.empty()[None], None)
     [stage], _ = search.fit([stage], [standing], settings.first_iterations)
-    plan = settings.on_all_data
-    return _improved(stage, replace(plan, rescue=plan.rescue and stage.objective.is_free))
+    return _improved(stage, settings.on_all_data)
 
 
 def _is_exact(stage: Stage) -> bool:
     return len(stage) > 0 and bool(stage.best.loss < 10 * stage.objective.settings.solver.exact)
-
-
-def _halved(plan: Plan) -> Plan:
-    return replace(plan, budget=plan.budget / 2)
 
 
 def _untried(stage: Stage, models: Candidates) -> Candidates:
@@ -130,17 +122,6 @@ def _thresholded(stage: Stage, rng: np.random.Generator) -> Stage:
     space = Space(len(places), equations, range(len(places)), begin, lambda _: every)
     fronts = search_thresholds(space, settings.series.rounds, settings, rng).values()
     return stage.including(Candidates.joined([stage.models, *(front.models for front in fronts)]))
-
-
-def _with_transplants(stage: Stage, subsets: list[Subsets]) -> Stage:
-    """A whole equation at once, for errors that take several moves to undo."""
-    objective, plan = stage.objective, stage.objective.settings.series.in_windows
-    starts = _untried(stage, objective.guesses.transplants(stage.best, subsets))
-    # Two linearisations show most of them to be hopeless.
-    work = 2 * objective.work(starts.support.sum(1))
-    starts = starts[work.cumsum() < plan.budget / 2]
-    to_beat = np.full(len(starts), stage.scores[0] + 2 * plan.slack)
-    return search.fit([stage], [starts], plan.iterations, [to_beat])[0][0]
 
 
 def _leaders(stage: Stage) -> Candidates:

@@ -1,6 +1,6 @@
 """First guesses from regression, for the simulation to judge and improve."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
@@ -115,19 +115,6 @@ class Guesses:
                 ]
                 models.append(self.model(np.array(weights), own.regression))
         return Candidates.joined(models).distinct()
-
-    def transplants(self, model: Candidates, found: list[Subsets]) -> Candidates:
-        """The model with one equation replaced by a best subset that is as short, or nearly."""
-        library, models = self.library, [model]
-        for own in found:
-            for i, supports in enumerate(own.supports):
-                shorter = library.weights(model.support)[i].sum() - supports[1:].sum(1)
-                for terms in supports[1:][(shorter >= 0) & (shorter <= 2)]:
-                    parameters, weights = model.parameters.copy(), library.weights(model.support)
-                    library.weights(parameters)[i] = own.regression.solve(i, terms)
-                    support = library.support(np.vstack([weights[:i], terms, weights[i + 1 :]]))
-                    models.append(replace(model, parameters=parameters, support=support))
-        return Candidates.joined(models).distinct()[1:]
 
     def shortlist(self, weights: np.ndarray, count: int) -> np.ndarray:
         """`(equation, term)` mask of the `count` further weights most worth simulating."""
