@@ -1,5 +1,6 @@
 """Differential or difference equations as a System."""
 
+from collections.abc import Sequence
 from typing import Any, Literal, Self
 
 import numpy as np
@@ -11,6 +12,7 @@ from torchdiffeq import odeint
 from xai_rebel.core import rollout
 from xai_rebel.core.errors import InputError
 from xai_rebel.core.expansion import Expansion
+from xai_rebel.core.inputs import NO_BENDS, bends_of
 from xai_rebel.core.kernels import Limits
 from xai_rebel.core.library import Library
 from xai_rebel.core.system import ESCAPE_RADIUS, Kind, System, TermWeight
@@ -24,16 +26,18 @@ class Equations(System):
 
     `scale` is each variable's typical size; it makes tolerances independent of units. `step`
     is differentiable torch, while `run` and `jacobian` are compiled, for the CPU or for
-    CUDA according to where the states are.
+    CUDA according to where the states are. A run interpolates the `smooth_inputs` between their
+    samples, and holds the others.
     """
 
     scale: Tensor
 
     def __init__(
-        self, expansion: Expansion, kind: Kind, dt: float, start: Any, scale: Any = 1.0
+        self, expansion: Expansion, kind: Kind, dt: float, start: Any, scale: Any = 1.0, smooth_inputs: Sequence[str] = ()
     ) -> None:
         super().__init__()
         self.expansion, self.kind, self.dt = expansion, kind, dt
+        self.smooth_inputs = tuple(smooth_inputs)
         self.names, self.input_names = expansion.library.names, expansion.library.input_names
         for name, value in (("start", start), ("scale", scale)):
             values = torch.as_tensor(value, dtype=torch.float64, device=expansion.weights.device)
@@ -65,6 +69,11 @@ class Equations(System):
     def size(self) -> int:
         """The number of terms; a map's lone x is not one."""
         return int(self.expansion.weights.count_nonzero())
+
+    @property
+    def is_smooth(self) -> np.ndarray:
+        """Masks the inputs that are interpolated."""
+        return np.isin(self.input_names, self.smooth_inputs)
 
     @property
     def is_autonomous(self) -> bool:
@@ -178,6 +187,10 @@ class Equations(System):
         if shapes := list(library.shapes.values()):
             weights = torch.cat([weights, weights.new_tensor(shapes).expand(len(weights), -1)], 1)
         clock = self.dt * np.arange(float(steps)) if times is None else np.array(times, float)
+        bends = NO_BENDS
+        if inputs is not None and self.smooth_inputs and steps > 2:
+            trials = inputs[:, :steps].detach().double().cpu().numpy()
+            bends = np.concatenate([bends_of(clock, own, self.is_smooth) for own in trials])
         if inputs is None:
             firsts = np.zeros(len(starts), int)
             drive = starts.new_zeros(steps, len(self.input_names))
@@ -195,6 +208,7 @@ class Equations(System):
             rollout.scheme_for("map" if euler else self.kind, TOLERANCE),
             Limits(TOLERANCE * scale, radius, STEPS_PER_SAMPLE),
             derivatives,
+            bends=bends,
         )
         return torch.as_tensor(out).view(len(starts), steps, *out.shape[1:])
 

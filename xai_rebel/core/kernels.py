@@ -37,11 +37,16 @@ class Programs(NamedTuple):
 
 
 class Clock(NamedTuple):
-    """The samples that runs pass through, of all trials back to back."""
+    """The samples that runs pass through, of all trials back to back.
+
+    The last two fields have no rows if all inputs are held, and if the runs are free.
+    """
 
     times: Any  # (row,)
-    inputs: Any  # (row, input), each held until the next row
+    inputs: Any  # (row, input)
     places: Any  # (row + 1,) how many rows before each are written out
+    bends: Any  # (row, input, 3) the cubic that an input follows until the next row
+    corrections: Any  # (row, state, 1 + state) as (c, M): once written, the state x becomes c + M x
 
 
 class Scheme(NamedTuple):
@@ -67,6 +72,7 @@ class Scratch(NamedTuple):
     gradients: Any  # (slot, state + shape), or (slot, 1) for one column
     jacobian: Any  # (state, state + shape)
     stages: Any  # (stage + 2, state * width)
+    inputs: Any  # (input,) between two samples
 
 
 @numba.njit(inline="always")
@@ -151,7 +157,7 @@ def add_field(
     as the width reaches, its derivatives by the start and by the parameters.
     """
     code, constants, entries = program
-    values, gradients, jacobian, _ = scratch
+    values, gradients, jacobian, _, _ = scratch
     size, count = len(jacobian), len(entries)
     by_parameters = width > 1 + size
     directions = size if width > 1 else 0
@@ -271,6 +277,23 @@ def _has_escaped(state: np.ndarray, width: int, radius: np.ndarray) -> bool:
     return escaped
 
 
+@numba.njit(inline="always")
+def _correct(correction: np.ndarray, state: np.ndarray, width: int, out: np.ndarray) -> None:
+    for i in range(len(correction)):
+        row, span = np.uint64(i * width), np.uint64(width)
+        for c in range(span):
+            out[row + c] = 0.0
+        out[row] = correction[i, 0]
+        for j in range(len(correction)):
+            _add_multiple(out, row, correction[i, 1 + j], state, np.uint64(j * width), span)
+
+
+@numba.njit(inline="always")
+def _interpolate(inputs: np.ndarray, bends: np.ndarray, s: float, out: np.ndarray) -> None:
+    for k in range(len(inputs)):
+        out[k] = inputs[k] + s * (bends[k, 0] + s * (bends[k, 1] + s * bends[k, 2]))
+
+
 @kernel
 def roll_out(
     program: Program,
@@ -289,7 +312,7 @@ def roll_out(
     so they are the exact derivatives of the steps taken, and can be had one `column` at a time.
     Column 0 stands for all of them.
     """
-    times, inputs, places = clock
+    times, inputs, places, bends, corrections = clock
     size, stages, count = len(start), scratch.stages, len(scheme.tableau)
     width, is_map = stages.shape[1] // size, len(scheme.error) == 0
     state, point = stages[count], stages[count + 1]
@@ -308,6 +331,9 @@ def roll_out(
             written += 1
         if written == len(out):
             break
+        if len(corrections):
+            _correct(corrections[sample], state, width, point)
+            state, point, known = point, state, 0
         time, held = times[sample], inputs[sample]
         if is_map:
             for c in range(len(state)):
@@ -320,6 +346,7 @@ def roll_out(
         remaining = times[sample + 1] - time
         if len(held):
             known = 0
+        current = scratch.inputs if len(bends) else held
         while remaining > 0.0:
             steps_left -= 1.0
             if steps_left < 0.0:
@@ -338,7 +365,9 @@ def roll_out(
                 now, slope = time + offset, stages[stage]
                 for c in range(len(slope)):
                     slope[c] = 0.0
-                _add_slope(program, parameters, held, now, point, width, column, scratch, slope)
+                if len(bends):
+                    _interpolate(held, bends[sample], now - times[sample], current)
+                _add_slope(program, parameters, current, now, point, width, column, scratch, slope)
             known, excess = 1, 1e-10
             for i in range(size):
                 error = 0.0
@@ -381,7 +410,7 @@ def roll_out_jobs(
     column of its sensitivities.
     """
     size, own = starts.shape[1], team()
-    scratch = Scratch(spaces[0][own], spaces[1][own], spaces[2][own], spaces[3][own])
+    scratch = Scratch(spaces[0][own], spaces[1][own], spaces[2][own], spaces[3][own], spaces[4][own])
     seeded = -1
     for job in own_jobs(len(starts) * pieces):
         run, column = job // pieces, 1 + job % pieces if pieces > 1 else 0
@@ -396,7 +425,13 @@ def roll_out_jobs(
             first_shape = 1 + size + count - column if column else size
             seed_gradients(program.code, first_shape, scratch.gradients)
             seeded = k
-        part = Clock(clock.times[first:end], clock.inputs[first:end], clock.places[first : end + 1])
+        part = Clock(
+            clock.times[first:end],
+            clock.inputs[first:end],
+            clock.places[first : end + 1],
+            clock.bends[first:end],
+            clock.corrections[first:end],
+        )
         rows = out[row : row + clock.places[end] - clock.places[first]]
         tolerance, radius, budget = limits
         bounds = Limits(tolerance[model % len(tolerance)], radius[model % len(radius)], budget)

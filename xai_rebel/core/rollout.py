@@ -9,6 +9,7 @@ import torch
 from xai_rebel.core import kernels
 from xai_rebel.core.arrays import Array, device_of, empty, sent_to
 from xai_rebel.core.device import device_for, fitting
+from xai_rebel.core.inputs import NO_BENDS
 from xai_rebel.core.kernels import Clock, Limits, Program, Programs, Scheme, Scratch
 from xai_rebel.core.launch import launch
 from xai_rebel.core.system import Kind
@@ -19,6 +20,7 @@ Derivatives = Literal["none", "start", "all"]
 # Starting threads costs about as much as writing this many numbers of output.
 WORTH_THREADS = 200_000
 LOOSE_TOLERANCE = 1e-4
+NO_CORRECTIONS = np.empty((0, 0, 0))
 
 
 def _scheme(rows: list[list[float]], embedded: list[float], order: int) -> Scheme:
@@ -54,10 +56,10 @@ def scheme_for(kind: Kind, relative_tolerance: float) -> Scheme:
 
 
 def scratch_for(
-    program: Program | Programs, size: int, directions: int, stages: int = 0, width: int = 1
+    program: Program | Programs, size: int, directions: int, stages: int = 0, width: int = 1, inputs: int = 0
 ) -> Scratch:
     slots = program.code.shape[-2]
-    shapes = (slots,), (slots, directions), (size, directions), (stages + 2, size * width)
+    shapes = (slots,), (slots, directions), (size, directions), (stages + 2, size * width), (inputs,)
     return Scratch(*map(Workspace, shapes))
 
 
@@ -98,6 +100,8 @@ def roll_out(
     derivatives: Derivatives = "none",
     fetch: bool = True,
     recorded: np.ndarray | None = None,
+    bends: np.ndarray = NO_BENDS,
+    corrections: np.ndarray = NO_CORRECTIONS,
 ) -> Array:
     """Runs each start over its span, and returns `(row, state, width)`, NaN after divergence.
 
@@ -105,6 +109,7 @@ def roll_out(
     the models, in order. Column 0 is the state, followed by its derivatives by the start and then
     by the parameters. `recorded` masks the `times` that get a row. The result is on the GPU if
     `starts` is, or if it was made there and is not to be fetched; otherwise it is an array.
+    `bends` and `corrections` are the Clock's.
     """
     programs = program if isinstance(program, Programs) else stacked([program])
     parameters = parameters[None] if parameters.ndim == 1 else parameters
@@ -120,10 +125,10 @@ def roll_out(
     # A core shares one Jacobian among a run's columns, whereas a GPU has a thread for each.
     pieces = max(width - 1, 1) if device else 1
     directions, carried = (1, 2) if pieces > 1 else ((size + shapes) * (width > 1), width)
-    scratch = scratch_for(programs, size, directions, len(scheme.tableau), carried)
+    scratch = scratch_for(programs, size, directions, len(scheme.tableau), carried, bends.shape[1])
     home = device_of(starts) if fetch else device
     out = empty(home, int(ends[-1]), size * width)
-    clock = Clock(sent_to(device, times), sent_to(device, inputs), places)
+    clock = Clock(sent_to(device, times), sent_to(device, inputs), places, bends, corrections)
     limits = Limits(np.atleast_2d(limits.tolerance), np.atleast_2d(limits.radius), limits.budget)
 
     def run(runs: slice) -> None:

@@ -17,8 +17,8 @@ from xai_rebel.core.times import in_seconds
 class Trajectories:
     """Trials of `(time, state)` in float64, possibly of unequal length.
 
-    Input row k is held from sample k until sample k + 1, so each trial has as many input rows
-    as states and the last is unused. NaN marks a missing sample. A trial that diverged is NaN
+    Input row k acts from sample k until sample k + 1, so each trial has as many input rows
+    as states. NaN marks a missing sample. A trial that diverged is NaN
     from there on, and marked in `diverged`. `times` is set only when the data came with times.
     """
 

@@ -14,6 +14,7 @@ from xai_rebel.core.progress import report_progress
 from xai_rebel.drift.evidence import STRIDE, Scales, tune_noise, tune_scales
 from xai_rebel.drift.mode import Estimate, climb, polish
 from xai_rebel.drift.observations import Noise, Observations
+from xai_rebel.fitting.settings import Settings
 
 MOST_ROUNDS = 20
 STEPS_PER_ROUND = 4
@@ -43,6 +44,20 @@ def loose_noise(observed: Observations, given: Noise) -> Noise:
 
 def anneal(estimate: Estimate, given: Noise, scales: Scales = NO_SCALES) -> Annealed:
     """Moves the noise to its `given` levels, learning those that are NaN, and the free scales."""
+    annealed = _settled(estimate, given, scales)
+    estimate, observed = annealed.estimate, estimate.likelihood.observed
+    added = estimate.noise.diffusion**2 * observed.interval / observed.spread() ** 2
+    is_coarse = added[~observed.hidden()].max() > Settings().drift.coarse_share
+    if is_coarse and observed.kind == "flow" and not estimate.likelihood.is_blurred:
+        estimate.likelihood.blur(estimate.weights, estimate.noise)
+        again = _settled(replace(estimate), given, replace(scales, logs=annealed.log_scales))
+        annealed = again._replace(losses=annealed.losses + again.losses[1:])
+    estimate = polish(climb(_runnable(annealed.estimate), 2 * STEPS_PER_ROUND))
+    return Annealed(estimate, annealed.log_scales, (*annealed.losses, -estimate.log_density))
+
+
+def _settled(estimate: Estimate, given: Noise, scales: Scales) -> Annealed:
+    """Rounds of steps in the weights, the noise and the scales, until the last two stay."""
     likelihood, target = estimate.likelihood, given.flat()
     free, floor = np.isnan(target), LOWEST_SHARE * loose_noise(likelihood.observed, given).flat()
     losses = [-estimate.log_density]
@@ -59,12 +74,14 @@ def anneal(estimate: Estimate, given: Noise, scales: Scales = NO_SCALES) -> Anne
         estimate = replace(estimate, std=std, noise=given.with_flat(new))
         if change < SETTLED and np.allclose(new, levels, rtol=SETTLED, atol=0.0):
             break
-    estimate = polish(climb(_runnable(estimate), 2 * STEPS_PER_ROUND))
-    return Annealed(estimate, scales.logs, (*losses, -estimate.log_density))
+    return Annealed(estimate, scales.logs, tuple(losses))
 
 
 def _runnable(estimate: Estimate) -> Estimate:
-    estimate.likelihood.shorten_steps(estimate.weights, estimate.noise)
+    likelihood, is_blurred = estimate.likelihood, estimate.likelihood.is_blurred
+    likelihood.shorten_steps(estimate.weights, estimate.noise)
+    if is_blurred:
+        likelihood.blur(estimate.weights, estimate.noise)
     estimate = replace(estimate)  # forgets what was computed with longer steps
     if estimate.log_likelihood == -np.inf:
         raise InputError(

@@ -2,11 +2,15 @@
 
 Any equations are read from their Program. A grid of sines is instead summed one axis at a time,
 which needs one sine per axis and no table of terms.
+
+The mean of an uncertain state moves by the drift's average over its spread, and not by the drift at
+the mean. So all of these take a `blur`, each variable's variance, and give that Gaussian average.
 """
 
 import math
 from typing import NamedTuple
 
+import numba
 import numpy as np
 
 from xai_rebel.core.compiling import kernel
@@ -30,31 +34,35 @@ class Field(NamedTuple):
     scratch: Scratch
     grid: Grid
     sines: np.ndarray  # (3 axes, 3 derivatives, count); (1, 0, 0) on an unused axis
-    nudge: np.ndarray  # (2, state) the steps of central differences; the shift in use
+    nudge: np.ndarray  # (state,) the least steps of central differences
     probe: np.ndarray  # (2, state * (1 + state)) a point beside an identity; the field there
 
 
 @kernel
-def _fill_sines(grid: Grid, point: np.ndarray, sines: np.ndarray) -> None:
+def _fill_sines(grid: Grid, point: np.ndarray, blur: np.ndarray, sines: np.ndarray) -> None:
+    """The average of sin(ω x) is exp(−ω² blur / 2) times its value at the mean."""
     for axis in range(len(point)):
         base = grid.frequency[axis]
         angle = base * (point[axis] - grid.corner[axis])
         turn_sin, turn_cos = math.sin(angle), math.cos(angle)
         sin, cos, frequency = turn_sin, turn_cos, base
+        first = fade = ratio = math.exp(-0.5 * base * base * blur[axis]) if blur[axis] else 1.0
         for j in range(grid.counts[axis]):
-            sines[axis, 0, j] = sin
-            sines[axis, 1, j] = frequency * cos
-            sines[axis, 2, j] = -frequency * frequency * sin
+            sines[axis, 0, j] = fade * sin
+            sines[axis, 1, j] = fade * frequency * cos
+            sines[axis, 2, j] = -fade * frequency * frequency * sin
+            ratio *= first * first  # successive squares differ by the odd numbers
+            fade = fade * ratio if fade > 1e-30 else 0.0
             sin, cos = sin * turn_cos + cos * turn_sin, cos * turn_cos - sin * turn_sin
             frequency += base
 
 
 @kernel
 def grid_jet(
-    grid: Grid, sines: np.ndarray, weights: np.ndarray, point: np.ndarray, jet: np.ndarray
+    grid: Grid, sines: np.ndarray, weights: np.ndarray, point: np.ndarray, blur: np.ndarray, jet: np.ndarray
 ) -> None:
     """`jet[0]` becomes [f, ∂f/∂x] as `(state, 1 + state)`, and `jet[1 + k]` its slope along k."""
-    _fill_sines(grid, point, sines)
+    _fill_sines(grid, point, blur, sines)
     size, row = len(point), np.uint64(0)
     for i in range(size):
         f = fx = fy = fz = fxx = fxy = fxz = fyy = fyz = fzz = 0.0
@@ -82,10 +90,10 @@ def grid_jet(
 
 @kernel
 def grid_pull(
-    grid: Grid, sines: np.ndarray, point: np.ndarray, cotangent: np.ndarray, out: np.ndarray
+    grid: Grid, sines: np.ndarray, point: np.ndarray, blur: np.ndarray, cotangent: np.ndarray, out: np.ndarray
 ) -> None:
     """Adds the derivative of Σ cotangent ⊙ [f, ∂f/∂x] by the weights to `out`."""
-    _fill_sines(grid, point, sines)
+    _fill_sines(grid, point, blur, sines)
     size, row = len(point), np.uint64(0)
     for i in range(size):
         by_f, by_x = cotangent[i, 0], cotangent[i, 1]
@@ -102,11 +110,11 @@ def grid_pull(
 
 @kernel
 def _run_program(
-    field: Field, weights: np.ndarray, clock: np.ndarray, point: np.ndarray, shifts: np.ndarray
+    field: Field, weights: np.ndarray, clock: np.ndarray, point: np.ndarray, axis: int, shift: float
 ) -> None:
     size, probe = len(point), field.probe
     for i in range(size):
-        probe[0, i * (1 + size)] = point[i] + shifts[i]
+        probe[0, i * (1 + size)] = point[i] + (shift if i == axis else 0.0)
     for c in range(probe.shape[1]):
         probe[1, c] = 0.0
     add_field(
@@ -114,25 +122,54 @@ def _run_program(
     )
 
 
+@numba.njit(inline="always")
+def _sigma_point(field: Field, blur: np.ndarray, number: int) -> tuple[int, float, float]:
+    """The axis, shift and weight of a point of the unscented transform (Julier and Uhlmann 1997).
+
+    Point 0 is the mean. The others lie √3 deviations to each side, which is Gauss-Hermite's rule.
+    Along an axis without blur they have no weight, and serve only for central differences.
+    """
+    if number == 0:
+        weight = 1.0
+        for variance in blur:
+            weight -= 1.0 / 3.0 if variance > 0.0 else 0.0
+        return -1, 0.0, weight
+    axis, sign = (number - 1) // 2, 1.0 if number % 2 else -1.0
+    shift = max(math.sqrt(3.0 * blur[axis]), field.nudge[axis])
+    return axis, sign * shift, 1.0 / 6.0 if blur[axis] > 0.0 else 0.0
+
+
 @kernel
 def program_jet(
-    field: Field, weights: np.ndarray, clock: np.ndarray, point: np.ndarray, jet: np.ndarray
+    field: Field,
+    weights: np.ndarray,
+    clock: np.ndarray,
+    point: np.ndarray,
+    blur: np.ndarray,
+    jet: np.ndarray,
 ) -> None:
     """As `grid_jet`; `clock` is the time, then the inputs.
 
-    The slopes are central differences of the exact Jacobian, good to about ten digits.
+    The slopes are central differences of the exact Jacobian. They are exact for cubic terms, and
+    without blur good to about ten digits for any.
     """
     size = len(point)
-    for run in range(1 + 2 * size):
-        k, sign = (run + 1) // 2, 1.0 if run % 2 else -1.0
-        for i in range(size):
-            field.nudge[1, i] = sign * field.nudge[0, i] if i + 1 == k else 0.0
-        _run_program(field, weights, clock, point, field.nudge[1])
-        factor = 0.5 / field.nudge[1, k - 1] if k else 1.0
+    for k in range(1 + size):
         for i in range(size):
             for j in range(1 + size):
-                earlier = jet[k, i, j] if k and sign < 0.0 else 0.0
-                jet[k, i, j] = earlier + factor * field.probe[1, i * (1 + size) + j]
+                jet[k, i, j] = 0.0
+    for number in range(1 + 2 * size):
+        axis, shift, weight = _sigma_point(field, blur, number)
+        _run_program(field, weights, clock, point, axis, shift)
+        for i in range(size):
+            for j in range(1 + size):
+                value = field.probe[1, i * (1 + size) + j]
+                jet[0, i, j] += weight * value
+                if number and j:
+                    jet[1 + axis, i, j] += value / (2.0 * shift)
+    for k in range(size):
+        for i in range(size):
+            jet[1 + k, i, 0] = jet[0, i, 1 + k]
 
 
 @kernel
@@ -141,20 +178,24 @@ def program_pull(
     weights: np.ndarray,
     clock: np.ndarray,
     point: np.ndarray,
+    blur: np.ndarray,
     cotangent: np.ndarray,
     out: np.ndarray,
 ) -> None:
     """As `grid_pull`."""
-    for i in range(len(point)):
-        field.nudge[1, i] = 0.0
-    _run_program(field, weights, clock, point, field.nudge[1])
     entries, values, gradients = (
         field.program.entries,
         field.scratch.values,
         field.scratch.gradients,
     )
-    for k in range(len(entries)):
-        i, slot = entries[k, 0], entries[k, 1]
-        out[0, k] += cotangent[i, 0] * values[slot]
-        for j in range(len(point)):
-            out[0, k] += cotangent[i, 1 + j] * gradients[slot, j]
+    for number in range(1 + 2 * len(point)):
+        axis, shift, weight = _sigma_point(field, blur, number)
+        if weight == 0.0:
+            continue
+        _run_program(field, weights, clock, point, axis, shift)
+        for k in range(len(entries)):
+            i, slot = entries[k, 0], entries[k, 1]
+            total = cotangent[i, 0] * values[slot]
+            for j in range(len(point)):
+                total += cotangent[i, 1 + j] * gradients[slot, j]
+            out[0, k] += weight * total

@@ -18,6 +18,7 @@ class Nodes(NamedTuple):
     values: np.ndarray  # (node, channel) observations, NaN where missing
     steps: np.ndarray  # (node,) time to the next node; 0 ends a trial
     clocks: np.ndarray  # (node, stage, 1 + input) the time and the inputs
+    blurs: np.ndarray  # (node, stage, state) the variances over which the drift is averaged
     readout: np.ndarray  # (channel, state) H
     start: np.ndarray  # (2, state) mean and variance of each trial's first state
     # (2, stage) how far each stage reaches along the slope before it; its share of the step
@@ -42,13 +43,14 @@ def _pull(
     weights: np.ndarray,
     clock: np.ndarray,
     point: np.ndarray,
+    blur: np.ndarray,
     cotangent: np.ndarray,
     out: np.ndarray,
 ) -> None:
     if len(field.grid.counts):
-        grid_pull(field.grid, field.sines, point, cotangent, out)
+        grid_pull(field.grid, field.sines, point, blur, cotangent, out)
     else:
-        program_pull(field, weights, clock, point, cotangent, out)
+        program_pull(field, weights, clock, point, blur, cotangent, out)
 
 
 @kernel
@@ -61,7 +63,7 @@ def forward(
     work: np.ndarray,
 ) -> float:
     """The log-likelihood. `variances` are the diffusion's per state, then the channels'."""
-    values, steps, clocks, readout, start, scheme, early = nodes
+    values, steps, clocks, blurs, readout, start, scheme, early = nodes
     means, covariances, updates, points, jets = tape
     size, stages, total = means.shape[1], scheme.shape[1], 0.0
     for n in range(len(steps)):
@@ -97,10 +99,11 @@ def forward(
                 for j in range(size):
                     points[n, s, 1 + j, i] = 1.0 if i == j else 0.0
         for s in range(stages):
+            point, blur = points[n, s, 0], blurs[n, s]
             if len(field.grid.counts):
-                grid_jet(field.grid, field.sines, weights, points[n, s, 0], jets[n, s])
+                grid_jet(field.grid, field.sines, weights, point, blur, jets[n, s])
             else:
-                program_jet(field, weights, clocks[n, s], points[n, s, 0], jets[n, s])
+                program_jet(field, weights, clocks[n, s], point, blur, jets[n, s])
             reach = step * scheme[0, s + 1] if s + 1 < stages else 0.0
             for r in range(1 + size):
                 for i in range(size):
@@ -141,7 +144,7 @@ def backward(
     `work` is `(4, 1 + state, state)`. Its blocks hold the derivatives by: the node's mean and
     covariance; the end of the step; a stage's slopes; and the following stage's point.
     """
-    values, steps, clocks, readout, _, scheme, early = nodes
+    values, steps, clocks, blurs, readout, _, scheme, early = nodes
     _, covariances, updates, points, jets = tape
     size, stages = covariances.shape[1], scheme.shape[1]
     node, end, slope, later = work[0], work[1], work[2], work[3]
@@ -189,7 +192,7 @@ def backward(
                             by_point += cotangent[i, j] * jets[n, s, 1 + k, i, j]
                     later[0, k] = by_point
                     node[0, k] += by_point
-                _pull(field, weights, clocks[n, s], points[n, s, 0], cotangent, by_weights)
+                _pull(field, weights, clocks[n, s], points[n, s, 0], blurs[n, s], cotangent, by_weights)
         for c in range(len(readout) - 1, -1, -1):
             if math.isnan(values[n, c]):
                 continue
@@ -229,7 +232,7 @@ def sensitivities(
     It covers the nodes from `first`. `work` is `(4, state, weight)`, and its block 0 carries
     ∂mean/∂weights from call to call. `terms` and `flat_terms` share their memory.
     """
-    values, steps, clocks, readout, _, scheme, _ = nodes
+    values, steps, clocks, blurs, readout, _, scheme, _ = nodes
     _, _, updates, points, jets = tape
     size, count, equations = work.shape[1], work.shape[2], field.program.entries[:, 0]
     for n in range(first, first + len(out)):
@@ -250,7 +253,7 @@ def sensitivities(
         for s in range(scheme.shape[1] if step else 0):
             for k in range(count):
                 flat_terms[k] = 0.0
-            _pull(field, weights, clocks[n, s], points[n, s, 0], cotangent, terms)
+            _pull(field, weights, clocks[n, s], points[n, s, 0], blurs[n, s], cotangent, terms)
             for i in range(size):
                 for k in range(count):
                     work[3, i, k] = flat_terms[k] if equations[k] == i else 0.0

@@ -1,6 +1,6 @@
 """Hidden states and the marginal likelihood of noisy samples, under any Equations."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, Literal
 
 import numpy as np
@@ -88,6 +88,7 @@ def estimate_states(
         raise InputError(
             f"members is {members}, substeps {substeps}: pass at least {observed.size + 1} and 1."
         )
+    observed = replace(observed, smooth_inputs=tuple(np.flatnonzero(system.is_smooth).tolist()))
     library, weights = system.expansion.library, system.expansion.parameter_vectors()
     likelihood = Likelihood(library.program(np.arange(len(weights))), observed, substeps=substeps)
     likelihood.shorten_steps(weights, noise)
@@ -98,20 +99,17 @@ def estimate_states(
     if not np.isfinite(total):
         total, means, covariances = -np.inf, means * np.nan, covariances * np.nan
     elif method == "smoother":
-        _smooth(likelihood, noise)
+        smooth(likelihood, noise)
     firsts = np.cumsum([len(trial) for trial in observed.data.states[:-1]], dtype=int)
     by_trial = (tuple(np.split(a[likelihood.samples], firsts)) for a in (means, covariances))
     return StateEstimates(float(total), *by_trial)
 
 
-def _smooth(likelihood: Likelihood, noise: Noise) -> None:
+def smooth(likelihood: Likelihood, noise: Noise) -> None:
     """Turns the filtered states on the tape into smoothed ones."""
-    tape, steps, early = likelihood.tape, likelihood.nodes.steps, likelihood.nodes.early
+    tape, steps = likelihood.tape, likelihood.nodes.steps
     predicted, transposed = tape.points[:, -1, 0], tape.points[:, -1, 1:]
-    added = steps[:, None, None] * np.diag(noise.diffusion**2)
-    filtered = tape.covariances[:-1]
-    forecast = transposed.swapaxes(1, 2) @ (filtered + early * added) @ transposed
-    forecast += (1 - early) * added
+    filtered, forecast = tape.covariances[:-1], likelihood.forecast_covariances(noise)
     gains = filtered @ transposed @ np.linalg.pinv(forecast, hermitian=True)
     for n in np.flatnonzero(steps)[::-1]:
         tape.means[n] += gains[n] @ (tape.means[n + 1] - predicted[n])

@@ -33,12 +33,15 @@ class HeldOut:
         )
 
 
+def check_share(share: float) -> None:
+    if not 0 <= share < 1:
+        raise InputError(f"holdout is {share}: pass a share from 0 up to, but not including, 1.")
+
+
 def hold_out(
     observed: Observations, share: float, fit: Callable[[Observations], Estimate]
 ) -> HeldOut | None:
     """None if nothing is held out, or too little would remain to fit or to score."""
-    if not 0 <= share < 1:
-        raise InputError(f"holdout is {share}: pass a share from 0 up to, but not including, 1.")
     lengths, values = [len(trial) for trial in observed.data.states], observed.values()
     parts = zip(lengths, portion(lengths, 1 - share, 1), strict=True)
     late = np.concatenate([np.arange(length) >= max(part.start, 1) for length, part in parts])
@@ -64,7 +67,10 @@ def hold_out(
     present = np.where(np.isnan(values), 0, np.arange(len(values))[:, None])
     previous = np.take_along_axis(values, np.maximum.accumulate(present), 0)[np.roll(late, -1)]
     with np.errstate(all="ignore"):
-        one_step, free_run = (forecasts(estimate.likelihood.on(o)) for o in (observed, early))
+        following = estimate.likelihood.on(observed)
+        if estimate.likelihood.is_blurred:
+            following.blur(estimate.weights, estimate.noise)
+        one_step, free_run = forecasts(following), forecasts(estimate.likelihood.on(early))
         return HeldOut(share, *map(unexplained, (one_step, previous, free_run)))
 
 

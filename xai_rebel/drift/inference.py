@@ -12,15 +12,17 @@ from xai_rebel.core.library import Library
 from xai_rebel.core.system import Kind
 from xai_rebel.core.threads import single_threaded_blas
 from xai_rebel.core.trajectories import as_trajectories
-from xai_rebel.drift import nuts
+from xai_rebel.drift import nuts, outliers
 from xai_rebel.drift.annealing import Annealed, anneal, loose_noise
 from xai_rebel.drift.evidence import Scales
-from xai_rebel.drift.holdout import hold_out
+from xai_rebel.drift.holdout import check_share, hold_out
 from xai_rebel.drift.likelihood import Likelihood
 from xai_rebel.drift.mode import Estimate
 from xai_rebel.drift.observations import Observations, checked_noise, observe
 from xai_rebel.drift.posterior import DriftPosterior
 from xai_rebel.drift.prior import HSGP, MOST_VARIABLES
+from xai_rebel.fitting.outliers import listed
+from xai_rebel.fitting.settings import Settings
 
 
 def infer_drift(
@@ -47,17 +49,21 @@ def infer_drift(
 
     `y` is `(time, channel)` or a list of such trials, with NaN for a missing value. Noise levels
     and settings of the prior that are left out come from the data. An extended Kalman filter
-    integrates the states out. A second fit, without the last `holdout` of each trial, gives the
+    integrates the states out, and outliers are left out. A second fit, without the last `holdout` of each trial, gives the
     forecast error. For `kind="map"`, f and the diffusion are per step.
     """
     data, asked = as_trajectories(y, dt, times=times, names=names), prior or HSGP()
     observed = observe(data, kind, readout, start_mean, start_std)
     _check(observed, method)
+    check_share(holdout)
     if method == "nuts":
         nuts.check_settings(chains, draws, warmup)
-    given, guess = checked_noise(observed, diffusion, observation_std), asked.completed(observed)
+    reading = Settings().data
+    suspects = outliers.suspects(observed, reading)
+    unsuspected = observed.without(suspects)
+    given, guess = checked_noise(observed, diffusion, observation_std), asked.completed(unsuspected)
     # N(0, I) suits data of order one. Other data start in their own units.
-    usual_std = observed.spread() if asked.box is None else np.maximum(guess.box / 4, 1.0)
+    usual_std = unsuspected.spread() if asked.box is None else np.maximum(guess.box / 4, 1.0)
     start_mean = guess.centre if start_mean is None else start_mean
     observed = observe(
         data, kind, readout, start_mean, usual_std if start_std is None else start_std
@@ -74,8 +80,12 @@ def infer_drift(
         return anneal(Estimate(likelihood, weights, guess.weight_std(), noise), given, scales)
 
     with single_threaded_blas():
+        mode, logs, losses = fit(observed.without(suspects))
+        faulty = outliers.faulty(mode, observed.values(), reading)
+        observed = observed.without(faulty)
+        if (faulty != suspects).any():
+            mode, logs, losses = fit(observed)
         held_out = hold_out(observed, holdout, lambda early: fit(early).estimate)
-        mode, logs, losses = fit(observed)
         if method == "nuts":
             sampled = nuts.sample(mode, chains, draws, warmup, seed)
             pool = np.concatenate(sampled.draws)
@@ -99,6 +109,7 @@ def infer_drift(
         held_out=held_out,
         chains=sampled,
         seed=seed,
+        outliers=listed(data, np.arange(len(faulty)), faulty),
     )
 
 

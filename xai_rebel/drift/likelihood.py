@@ -6,6 +6,7 @@ import numpy as np
 
 from xai_rebel.core import kernels
 from xai_rebel.core.errors import InputError
+from xai_rebel.core.inputs import between
 from xai_rebel.core.kernels import Program, Scratch
 from xai_rebel.core.rollout import scratch_for
 from xai_rebel.drift import filter_kernels
@@ -21,6 +22,8 @@ NO_GRID = Grid(np.empty(0, np.int64), np.empty(0), np.empty(0))
 # A step is short enough if the drift's fastest rate times its length stays under this.
 LONGEST_TURN = 0.7
 MOST_SUBSTEPS = 32
+# As a share of the variance of the data.
+WIDEST_BLUR = 0.5
 MOST_NODES = 1_000_000
 NODES_PER_BLOCK = 1024
 
@@ -42,7 +45,8 @@ class Likelihood:
     """An extended Kalman filter for one set of terms and samples. Not for two threads at once.
 
     The mean and its Jacobian take classical Runge-Kutta steps, `substeps` per typical sampling
-    interval. Their number is fixed during a fit, which keeps the likelihood smooth.
+    interval. Their number is fixed during a fit, which keeps the likelihood smooth. So are the
+    variances over which the drift is averaged, which are zero until `blur` is called.
     """
 
     nodes: Nodes
@@ -57,7 +61,7 @@ class Likelihood:
         kernels.seed_gradients(program.code, size, scratch.gradients)
         sines = np.zeros((GRID_AXES, 3, grid.counts.max(initial=1)))
         sines[:, 0] = 1.0
-        nudge = np.tile(1e-5 * observed.start_std, (2, 1))
+        nudge = 1e-5 * observed.start_std
         probe = np.tile(np.eye(size, 1 + size, 1).ravel(), (2, 1))
         self.field = Field(program, scratch, grid, sines, nudge, probe)
         self._rows = (-1, grid.counts[0]) if len(grid.counts) else (1, len(program.entries))
@@ -106,6 +110,31 @@ class Likelihood:
             score += updates[:, 0] / np.sqrt(updates[:, 1]) @ rows
             information += rows.T @ rows
         return Quadratic(score, information)
+
+    def forecast_covariances(self, noise: Noise) -> np.ndarray:
+        """`(node, state, state)` at the end of each step of the run on the tape."""
+        transposed, early = self.tape.points[:, -1, 1:], self.nodes.early
+        added = self.nodes.steps[:, None, None] * np.diag(noise.diffusion**2)
+        before = self.tape.covariances[:-1] + early * added
+        return transposed.swapaxes(1, 2) @ before @ transposed + (1 - early) * added
+
+    @property
+    def is_blurred(self) -> bool:
+        return bool(self.nodes.blurs.any())
+
+    def blur(self, weights: np.ndarray, noise: Noise) -> None:
+        """Averages the drift over the spread that the state has under this model.
+
+        That makes it a Gaussian assumed-density filter (Särkkä and Solin 2019, chapter 10).
+        """
+        if self.value(weights, noise) == -np.inf:
+            return
+        ends = self.tape.covariances[:-1], self.forecast_covariances(noise)
+        first, last = (np.einsum("nii->ni", covariances)[:, None] for covariances in ends)
+        variances = first + self.nodes.scheme[0, :, None] * (last - first)
+        # In a long gap the state is far from Gaussian, and a wider average would be no better.
+        self.nodes.blurs[:] = variances.clip(0, WIDEST_BLUR * self.observed.spread() ** 2)
+        self._on_tape = None
 
     def shorten_steps(self, weights: np.ndarray, noise: Noise) -> bool:
         """Takes more substeps if this drift needs them, and says whether it did."""
@@ -156,9 +185,11 @@ def lay_out_nodes(observed: Observations, substeps: int) -> tuple[Nodes, np.ndar
     values[samples] = observed.values()
     steps, scheme = (gaps / parts)[owner], SCHEMES[observed.kind]
     passed = (np.arange(len(owner)) - samples[owner])[:, None] + scheme[0]
-    drive = np.column_stack([np.concatenate(clocks), np.concatenate(data.inputs)])
-    stage_clocks = drive[owner, None].repeat(scheme.shape[1], 1)
-    stage_clocks[..., 0] += passed * steps[:, None]
+    rows, elapsed = owner[:, None], passed * steps[:, None]
+    drive = between(np.concatenate(data.inputs), observed.bends, rows, elapsed)
+    stage_clocks = np.dstack([np.concatenate(clocks)[rows] + elapsed, drive])
     start = np.array([observed.start_mean, observed.start_std**2])
     early = 0.0 if is_map else 0.5
-    return Nodes(values, steps, stage_clocks, observed.readout, start, scheme, early), samples
+    blurs = np.zeros((*passed.shape, observed.size))
+    nodes = Nodes(values, steps, stage_clocks, blurs, observed.readout, start, scheme, early)
+    return nodes, samples

@@ -1,12 +1,14 @@
 """Noisy, possibly partial samples of a hidden state, and the noise levels that explain them."""
 
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
 import torch
 
 from xai_rebel.core.errors import InputError
+from xai_rebel.core.inputs import NO_BENDS, bends_of
 from xai_rebel.core.names import identifiers, numbered
 from xai_rebel.core.system import Kind
 from xai_rebel.core.trajectories import Trajectories
@@ -36,6 +38,16 @@ class Observations:
     readout: np.ndarray
     start_mean: np.ndarray
     start_std: np.ndarray
+    smooth_inputs: tuple[int, ...] = ()  # the columns that are interpolated between samples
+
+    @cached_property
+    def bends(self) -> np.ndarray:
+        if not self.smooth_inputs:
+            return NO_BENDS
+        data = self.data
+        is_smooth = np.isin(np.arange(len(data.input_names)), self.smooth_inputs)
+        trials = ((data.time_of(k).numpy(), u.numpy()) for k, u in enumerate(data.inputs))
+        return np.concatenate([bends_of(*trial, is_smooth) for trial in trials])
 
     @property
     def size(self) -> int:
@@ -106,6 +118,10 @@ class Observations:
         return replace(
             self, data=replace(data, states=cut(data.states), inputs=cut(data.inputs), times=times)
         )
+
+    def without(self, faulty: np.ndarray) -> "Observations":
+        """With the masked `(sample, channel)` values missing."""
+        return self.with_values(np.where(faulty, np.nan, self.values()))
 
     def with_values(self, values: np.ndarray) -> "Observations":
         trials = torch.from_numpy(values).split([len(trial) for trial in self.data.states])

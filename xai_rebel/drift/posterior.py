@@ -16,6 +16,7 @@ from xai_rebel.drift.holdout import HeldOut, summary
 from xai_rebel.drift.nuts import Chains, optional
 from xai_rebel.drift.observations import Noise, Observations
 from xai_rebel.drift.prior import HSGP
+from xai_rebel.fitting.outliers import Outlier, describe_outliers
 
 
 @dataclass(frozen=True, repr=False)
@@ -40,6 +41,7 @@ class DriftPosterior(Displayed):
     held_out: HeldOut | None
     chains: Chains | None
     seed: int
+    outliers: tuple[Outlier, ...] = ()
 
     @property
     def method(self) -> str:
@@ -125,6 +127,7 @@ class DriftPosterior(Displayed):
                 **self.noise._asdict(),
                 "prior": self.prior,
                 "estimated": self.estimated,
+                "outliers": self.outliers,
                 "readout": observed.readout,
                 "start": {"mean": observed.start_mean, "std": observed.start_std},
                 "coefficients": {
@@ -153,6 +156,7 @@ class DriftPosterior(Displayed):
             f"Gaussian-process {self.system.kind} in {', '.join(names)}: {kernel} prior, "
             f"{len(self.coefficients)} coefficients, {len(self.observed.values())} samples.",
             *summary(self.log_likelihood, self.held_out, settings, self.estimated),
+            *describe_outliers(self.outliers),
         ]
         if np.linalg.matrix_rank(self.observed.readout) < len(names):
             lines.append("Unobserved directions are known only up to a change of coordinates.")

@@ -9,6 +9,7 @@ import torch
 from xai_rebel.core.equations import Equations
 from xai_rebel.core.errors import InputError
 from xai_rebel.core.expansion import Expansion
+from xai_rebel.core.inputs import bends_of, between
 from xai_rebel.core.library import Library
 from xai_rebel.core.names import identifiers, numbered
 from xai_rebel.core.system import simulate
@@ -28,7 +29,7 @@ def with_noise_inputs(system: Equations, diffusion: np.ndarray, dt: float) -> Eq
     forced = Library(library.names, library.input_names + extra, terms, library.shapes)
     gains = torch.diag(weights.new_tensor(diffusion)).expand(*weights.shape[:-2], -1, -1)
     expansion = Expansion(forced, torch.cat([weights, gains], -2))
-    return Equations(expansion, system.kind, dt, system.start, system.scale)
+    return Equations(expansion, system.kind, dt, system.start, system.scale, system.smooth_inputs)
 
 
 def simulate_sde(
@@ -50,7 +51,10 @@ def simulate_sde(
     size, parts = len(system.names), substeps if system.kind == "flow" else 1
     levels = per_axis(diffusion, size, "diffusion", may_equal=True)
     calm = simulate(system, starts, steps, inputs)  # checks and broadcasts the starts and inputs
-    drive = torch.stack(calm.inputs).repeat_interleave(parts, 1)
+    rows, elapsed = np.arange(steps)[:, None], np.arange(parts) * system.dt / parts
+    clock, drives = system.dt * np.arange(steps), (u.cpu().numpy() for u in calm.inputs)
+    finer = [between(u, bends_of(clock, u, system.is_smooth), rows, elapsed) for u in drives]
+    drive = system.start.new_tensor(np.array(finer)).flatten(1, 2)
     hold = system.dt / parts if system.kind == "flow" else 1.0
     noise = np.random.default_rng(seed).normal(0.0, hold**-0.5, (*drive.shape[:2], size))
     forced = with_noise_inputs(system, levels, system.dt / parts)

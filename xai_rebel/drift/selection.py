@@ -33,6 +33,7 @@ class Filtered(Deviance, Objective):
     std: np.ndarray
     noise: Noise
     substeps: int
+    blurs: np.ndarray | float  # of the filter's nodes
     settings: Settings
 
     def estimate(self, model: Candidates) -> Estimate:
@@ -40,6 +41,7 @@ class Filtered(Deviance, Objective):
         likelihood = Likelihood(
             self.library.program(columns), self.observed, substeps=self.substeps
         )
+        likelihood.nodes.blurs[:] = self.blurs
         return Estimate(likelihood, model.parameters[columns], self.std[columns], self.noise)
 
     def gradient(self, estimate: Estimate) -> np.ndarray:
@@ -82,7 +84,7 @@ class SupportSearch:
         return -2 * model.estimate.log_density + self.criterion.prices[model.columns].sum()
 
     def fitted(self, columns: np.ndarray, weights: np.ndarray) -> Model:
-        cold = self._objective(loose_noise(self.observed, self.given), 1)
+        cold = self._objective(loose_noise(self.observed, self.given), 1, 0.0)
         estimate = cold.estimate(self._candidate(columns, weights[columns]))
         return Model(columns, anneal(estimate, self.given).estimate)
 
@@ -97,7 +99,8 @@ class SupportSearch:
         plan = self.settings.drift.moves
         for _ in range(len(self.std)):
             estimate = model.estimate
-            objective = self._objective(estimate.noise, estimate.likelihood.substeps)
+            likelihood = estimate.likelihood
+            objective = self._objective(estimate.noise, likelihood.substeps, likelihood.nodes.blurs)
             start = self._candidate(model.columns, estimate.weights, -2 * estimate.log_density)
             [front] = search.improve(
                 [Front.empty(objective, self.criterion).including(start[None])], plan
@@ -108,8 +111,8 @@ class SupportSearch:
             model = Model(np.flatnonzero(front.best.support), annealed.estimate)
         return model
 
-    def _objective(self, noise: Noise, substeps: int) -> Filtered:
-        return Filtered(self.library, self.observed, self.std, noise, substeps, self.settings)
+    def _objective(self, noise: Noise, substeps: int, blurs: np.ndarray | float) -> Filtered:
+        return Filtered(self.library, self.observed, self.std, noise, substeps, blurs, self.settings)
 
     def _candidate(self, columns: np.ndarray, values: np.ndarray, loss: float = 0.0) -> Candidates:
         parameters = by_weight(self.library, columns, values)

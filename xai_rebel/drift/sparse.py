@@ -17,12 +17,15 @@ from xai_rebel.core.plain import FORMAT, plain
 from xai_rebel.core.terms import polynomials
 from xai_rebel.core.threads import single_threaded_blas
 from xai_rebel.core.trajectories import as_trajectories
+from xai_rebel.drift import outliers
 from xai_rebel.drift.filters import check_match
-from xai_rebel.drift.holdout import HeldOut, hold_out, summary
+from xai_rebel.drift.holdout import HeldOut, check_share, hold_out, summary
 from xai_rebel.drift.mode import Estimate
 from xai_rebel.drift.observations import Noise, Observations, checked_noise, observe
 from xai_rebel.drift.selection import Model, SupportSearch, by_weight
 from xai_rebel.fitting.confirmation import describe_gap, solver_gap
+from xai_rebel.fitting.interpolation import describe_inputs, look_smooth
+from xai_rebel.fitting.outliers import Outlier, describe_outliers, listed
 from xai_rebel.fitting.settings import Settings
 
 MOST_WEIGHTS = 300
@@ -38,6 +41,7 @@ class SparseDrift:
     noise: Noise
     held_out: HeldOut | None
     solver_gap: float | None = None
+    outliers: tuple[Outlier, ...] = ()
 
     def to_dict(self) -> dict[str, Any]:
         system = self.system
@@ -56,13 +60,16 @@ class SparseDrift:
                 "log_likelihood": self.log_likelihood,
                 "held_out": self.held_out,
                 "solver_gap": self.solver_gap,
+                "outliers": self.outliers,
+                "smooth_inputs": system.smooth_inputs,
                 **self.noise._asdict(),
             }
         )
 
     def __str__(self) -> str:
         scores = summary(self.log_likelihood, self.held_out, self.noise._asdict())
-        return "\n".join(printing.lines(self.system) + scores + describe_gap(self.solver_gap))
+        notes = describe_inputs(self.system) + describe_outliers(self.outliers)
+        return "\n".join(printing.lines(self.system) + scores + notes + describe_gap(self.solver_gap))
 
     __repr__ = __str__
 
@@ -91,6 +98,10 @@ def sparse_drift(
     data = as_trajectories(y, dt, times=times, inputs=inputs, names=names)
     observed = observe(data, equations.kind if equations else "flow", readout)
     observed.require_enough()
+    check_share(holdout)
+    settings, values = settings or Settings(), observed.values()
+    suspects = outliers.suspects(observed, settings.data)
+    observed = observed.without(suspects)
     states = observed.rough_states()
     observed = replace(observed, start_mean=states.mean(0), start_std=observed.spread())
     if equations is None:
@@ -105,11 +116,12 @@ def sparse_drift(
         starts = [np.flatnonzero(weights)]
         if not weights.any():
             raise InputError("The equations have no terms to refine: leave them out.")
-    settings = settings or Settings()
     given = checked_noise(observed, diffusion, observation_std)
     std = settings.drift.vagueness * _typical_weights(observed, library)
 
     fits: list[Model] = []
+    smooth = np.flatnonzero(look_smooth([u.numpy() for u in data.inputs], settings.data))
+    observed = replace(observed, smooth_inputs=tuple(smooth.tolist() * (observed.kind == "flow")))
 
     def fit(samples: Observations) -> Estimate:
         """Each fit goes on from the last, which saw only some of its samples."""
@@ -129,12 +141,25 @@ def sparse_drift(
                 (beginnings := observed.beginnings(searched)).require_enough()
                 fit(beginnings)
         held_out = hold_out(observed, holdout, fit)
-        estimate, kept = fit(observed), fits[-1].columns
+        faulty = outliers.faulty(fit(observed), values, settings.data)
+        observed = observed.with_values(values).without(faulty)
+        if (faulty != suspects).any():
+            fit(observed)
+        for column in observed.smooth_inputs:
+            others = tuple(k for k in observed.smooth_inputs if k != column)
+            fit(held := replace(observed, smooth_inputs=others))
+            score = SupportSearch(library, observed, std, given, settings).score
+            if score(fits[-1]) < score(fits[-2]):
+                observed = held
+            else:
+                fits.pop()
+        kept, estimate = fits[-1]
     errors = estimate.std * np.linalg.norm(estimate.spread(), axis=1)
     found, doubts = (by_weight(library, kept, v) for v in (estimate.weights, errors))
     expansion = Expansion.from_parameters(library, found)
     start, scale = estimate.first_state(), observed.spread()
-    system = Equations(expansion, observed.kind, data.dt, start, scale)
+    smooth_inputs = [data.input_names[k] for k in observed.smooth_inputs]
+    system = Equations(expansion, observed.kind, data.dt, start, scale, smooth_inputs)
     return SparseDrift(
         system,
         library.weights(doubts)[:, library.weights(found).any(0)].T,
@@ -142,6 +167,7 @@ def sparse_drift(
         estimate.noise,
         held_out,
         solver_gap(system, torch.from_numpy(states), torch.cat(data.inputs)),
+        listed(data, np.arange(len(faulty)), faulty),
     )
 
 

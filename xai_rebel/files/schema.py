@@ -44,7 +44,7 @@ _NETWORK = (
 
 RECORDS = {
     # Equations and data
-    "equations": Record("core.equations.Equations", "expansion kind dt start scale"),
+    "equations": Record("core.equations.Equations", "expansion kind dt start scale smooth_inputs"),
     "expansion": Record("core.expansion.Expansion", "library weights"),
     "library": Record("core.library.Library", "names input_names terms shapes"),
     "basis": Record("core.pod.Basis", "mean encoder decoder energies"),
@@ -92,6 +92,7 @@ RECORDS = {
     "held_out_series": Record(
         "identification.fit.HeldOut", "samples horizon baseline noise variance"
     ),
+    "outlier": Record("fitting.outliers.Outlier", "trial sample variable value"),
     "runner_up": Record("identification.fit.RunnerUp", "equations score_gap"),
     # Stability
     "stability": Record(
@@ -131,7 +132,7 @@ RECORDS = {
     "drift_posterior": Record(
         "drift.posterior.DriftPosterior",
         "system coefficients spread log_likelihood prior noise estimated observed substeps losses"
-        " held_out chains seed",
+        " held_out chains seed outliers",
     ),
     "hsgp_prior": Record("drift.prior.HSGP", "nu length_scale box size amplitude centre"),
     "noise": Record("drift.observations.Noise", "diffusion observation_std"),
@@ -142,7 +143,7 @@ RECORDS = {
     "chains": Record("drift.nuts.Chains", "draws diverging r_hat ess warmup"),
     "sparse_drift": Record(
         "drift.sparse.SparseDrift",
-        "system standard_errors log_likelihood noise held_out solver_gap",
+        "system standard_errors log_likelihood noise held_out solver_gap outliers",
     ),
     "drift_stability": Record(
         "explanation.drift_stability.DriftStability",

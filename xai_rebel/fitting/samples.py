@@ -1,12 +1,13 @@
 """Trajectories laid out for the engine, and the checks that they can be fitted."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from itertools import pairwise
 
 import numpy as np
 
 from xai_rebel.core.errors import InputError
+from xai_rebel.core.inputs import NO_BENDS, bends_of
 from xai_rebel.core.kernels import Limits
 from xai_rebel.core.system import Kind
 from xai_rebel.core.trajectories import Trajectories
@@ -20,7 +21,10 @@ MAX_VARIABLES = 32
 
 @dataclass(frozen=True)
 class Samples:
-    """All trials back to back; trial k is rows `bounds[k]` to `bounds[k + 1]`."""
+    """All trials back to back; trial k is rows `bounds[k]` to `bounds[k + 1]`.
+
+    The last `hidden` variables were not measured. Their values are first guesses.
+    """
 
     kind: Kind
     values: np.ndarray  # (sample, state), NaN where missing
@@ -30,6 +34,8 @@ class Samples:
     scale: np.ndarray  # (state,) standard deviations
     rows: np.ndarray  # each sample's place in the whole data set
     settings: Settings
+    hidden: int = 0
+    bends: np.ndarray = field(default_factory=lambda: NO_BENDS)  # of the inputs that are smooth
 
     @classmethod
     def of(cls, data: Trajectories, kind: Kind, settings: Settings) -> "Samples":
@@ -52,7 +58,33 @@ class Samples:
                 f"Fewer than {MIN_SAMPLES} samples lie in trials that have two values of every "
                 "variable: give longer or more complete trials."
             )
-        return replace(usable, rows=np.arange(len(usable.rows)))
+        return usable
+
+    def without(self, faulty: np.ndarray) -> "Samples":
+        """With the masked values missing."""
+        values = np.where(faulty, np.nan, self.values)
+        return replace(self, values=values, scale=np.nanstd(values, axis=0))
+
+    def interpolating(self, is_smooth: np.ndarray) -> "Samples":
+        """With the masked inputs on splines between their samples, and the others held."""
+        if not is_smooth.any():
+            return replace(self, bends=NO_BENDS)
+        bends = [bends_of(self.times[t], self.inputs[t], is_smooth) for t in self.trials]
+        return replace(self, bends=np.concatenate(bends))
+
+    @property
+    def is_smooth(self) -> np.ndarray:
+        """Masks the inputs that are interpolated."""
+        return self.bends.any((0, 2)) if len(self.bends) else np.zeros(self.inputs.shape[1], bool)
+
+    @property
+    def measured(self) -> int:
+        return len(self.scale) - self.hidden
+
+    @cached_property
+    def observed(self) -> np.ndarray:
+        """The values that were measured, and NaN for all others."""
+        return np.where(np.arange(len(self.scale)) < self.measured, self.values, np.nan)
 
     @property
     def trials(self) -> list[slice]:
@@ -76,6 +108,7 @@ class Samples:
             times=self.times[rows],
             inputs=self.inputs[rows],
             rows=self.rows[rows],
+            bends=self.bends[rows] if len(self.bends) else self.bends,
             bounds=np.cumsum([0, *map(len, kept)]),
         )
 
@@ -129,7 +162,7 @@ class Samples:
         """Samples in which the fastest variable moves by about one standard deviation."""
         jumps, longest = np.diff(self.filled(self.smoothed), axis=0), np.diff(self.bounds).max()
         speed = np.sqrt(np.mean(np.delete(jumps, self.bounds[1:-1] - 1, axis=0) ** 2, axis=0))
-        if (self.noise / self.scale).min() > self.settings.data.noise_of_rough:
+        if (self.noise / self.scale)[: self.measured].min() > self.settings.data.noise_of_rough:
             return 1
         most = max(longest // self.settings.data.fewest_windows, 1)
         return int(np.clip(1 / (speed / self.scale + 1e-9).max(), 1, most))

@@ -132,6 +132,17 @@ class DataSettings:
     noise_to_smooth: float = 1e-6
     noise_to_average: float = 1e-3
     noise_of_rough: float = 0.6
+    # An outlier lies this many deviations from what the other samples predict. The deviation is a
+    # robust one, and the larger of the whole series' and that of so many neighbours.
+    outlier_deviations: float = 5.0
+    outlier_neighbourhood: int = 25
+    # It is off by at least the first share of the spread. At most the second share are suspects.
+    least_outlier: float = 1e-4
+    most_outliers: float = 0.1
+    # Outliers that lie close together are found one after another, in so many rounds.
+    outlier_rounds: int = 8
+    # An input may be smooth if it changes, other than by a step, in this share of the intervals.
+    gradual_share: float = 0.1
     # The longest trial has at least this many windows.
     fewest_windows: int = 16
     # A run has diverged when it is this many standard deviations beyond the data.
@@ -379,6 +390,9 @@ class DriftSettings:
     vagueness: float = 1e4
     # A long record's terms are first searched on this many samples.
     searched_samples: int = 750
+    # The drift is averaged over the state's spread if, between two samples, the diffusion adds this
+    # share of a variable's variance.
+    coarse_share: float = 0.01
     # A step that promises less deviance than this is not worth taking.
     resolution: float = 0.04
     moves: Plan = Plan(

@@ -30,6 +30,22 @@ def roughness(times: np.ndarray, values: np.ndarray, order: int) -> np.ndarray:
     return rough[np.searchsorted(centres, times).clip(max=len(rough) - 1)]
 
 
+def surprises(times: np.ndarray, values: np.ndarray, order: int) -> np.ndarray:
+    """How much of the roughness around each sample a change of that sample alone would remove.
+
+    With D the differences, that is (DᵀD x)ₙ / √(DᵀD)ₙₙ. Missing samples get NaN.
+    """
+    seen, sizes = ~np.isnan(values), np.full(len(values), np.nan)
+    if seen.sum() <= 2 * order:
+        return sizes
+    stencils = _differences(times[seen], order)
+    rough = (stencils * sliding_window_view(values[seen], order + 1)).sum(1)
+    samples = (np.arange(len(rough))[:, None] + np.arange(order + 1)).ravel()
+    overlaps = np.bincount(samples, (stencils * rough[:, None]).ravel())
+    sizes[seen] = overlaps / np.sqrt(np.bincount(samples, (stencils**2).ravel()))
+    return sizes
+
+
 def noise_level(rough: np.ndarray) -> float:
     """A median, since sharp but real features are rough in only a few places."""
     return float(np.median(np.abs(rough))) / NORMAL_MEDIAN

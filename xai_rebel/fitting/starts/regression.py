@@ -14,6 +14,7 @@ from xai_rebel.core.arrays import Array, device_of, namespace, on_host, sent_to,
 from xai_rebel.core.compiling import kernel
 from xai_rebel.core.device import device_for
 from xai_rebel.core.distances import spread_out
+from xai_rebel.core.inputs import between
 from xai_rebel.core.launch import launch
 from xai_rebel.core.library import Library
 from xai_rebel.core.teams import own_jobs, own_share
@@ -92,8 +93,9 @@ def _intervals(samples: Samples, curve: np.ndarray, trial: slice) -> tuple[np.nd
         spline = make_interp_spline(times[seen], x[seen], degree)
         states.append(spline(points.clip(times[seen][0], times[seen][-1])))
         sampled.append(spline(times.clip(times[seen][0], times[seen][-1])))
-    held = np.repeat(inputs, len(GAUSS_NODES), axis=0)
-    return np.transpose(states), points, held, half * GAUSS_WEIGHTS, np.diff(sampled).T
+    rows = np.arange(trial.start, trial.stop - 1)[:, None]
+    inputs = np.concatenate(between(samples.inputs, samples.bends, rows, half * (1 + GAUSS_NODES)))
+    return np.transpose(states), points, inputs, half * GAUSS_WEIGHTS, np.diff(sampled).T
 
 
 def _windows(samples: Samples, width: int) -> sparse.csr_array:
