@@ -23,7 +23,6 @@ SHARED = {
 SERIES = SHARED | {
     "random proposals, more of them": {"rebel.optimiser": "random", "series.rounds.batch": 8},
     "no thresholds, wider moves": {"series.rounds.count": 0, "series.in_windows.reach": 2},
-    "no t for a lone variable": {"series.time_for_a_lone_variable": False},
 }
 NETWORKS = SHARED | {
     "random proposals, more of them": {"rebel.optimiser": "random", "network.rounds.batch": 5},

@@ -30,6 +30,10 @@ def identify(
         list[Family] | None, typer.Option(help="Add a family of terms to the polynomials.")
     ] = None,
     max_terms: options.MaxTerms = None,
+    hidden: Annotated[
+        int | None,
+        typer.Option(min=0, max=2, help="Unmeasured variables. By default, as the data pay for."),
+    ] = None,
     refine: options.Refine = True,
     out: options.Out = None,
     json: options.Json = False,
@@ -51,6 +55,7 @@ def identify(
             kind=kind.value,
             terms=terms,
             max_terms=max_terms,
+            hidden=hidden,
             refine=refine,
             seed=seed,
             device=device,

@@ -33,7 +33,13 @@ class Equations(System):
     scale: Tensor
 
     def __init__(
-        self, expansion: Expansion, kind: Kind, dt: float, start: Any, scale: Any = 1.0, smooth_inputs: Sequence[str] = ()
+        self,
+        expansion: Expansion,
+        kind: Kind,
+        dt: float,
+        start: Any,
+        scale: Any = 1.0,
+        smooth_inputs: Sequence[str] = (),
     ) -> None:
         super().__init__()
         self.expansion, self.kind, self.dt = expansion, kind, dt

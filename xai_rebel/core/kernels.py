@@ -410,7 +410,9 @@ def roll_out_jobs(
     column of its sensitivities.
     """
     size, own = starts.shape[1], team()
-    scratch = Scratch(spaces[0][own], spaces[1][own], spaces[2][own], spaces[3][own], spaces[4][own])
+    scratch = Scratch(
+        spaces[0][own], spaces[1][own], spaces[2][own], spaces[3][own], spaces[4][own]
+    )
     seeded = -1
     for job in own_jobs(len(starts) * pieces):
         run, column = job // pieces, 1 + job % pieces if pieces > 1 else 0

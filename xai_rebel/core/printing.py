@@ -80,11 +80,11 @@ def _sum(pairs: list[tuple[float, sympy.Expr]], digits: int | None, is_map: bool
     return re.sub(r"^ \+ |^ (-) ", r"\1", text) or "0"
 
 
-def lines(equations: Equations) -> list[str]:
+def lines(equations: Equations, digits: int = DIGITS) -> list[str]:
     """For reading: rounded, with left-hand sides."""
     left = "{}'" if equations.kind == "map" else "d{}/dt"
     width = max(len(left.format(name)) for name in equations.names)
-    pairs = zip(equations.names, sides(equations, DIGITS), strict=True)
+    pairs = zip(equations.names, sides(equations, digits), strict=True)
     return [f"{left.format(name):{width}} = {side}" for name, side in pairs]
 
 

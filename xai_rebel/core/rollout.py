@@ -56,10 +56,21 @@ def scheme_for(kind: Kind, relative_tolerance: float) -> Scheme:
 
 
 def scratch_for(
-    program: Program | Programs, size: int, directions: int, stages: int = 0, width: int = 1, inputs: int = 0
+    program: Program | Programs,
+    size: int,
+    directions: int,
+    stages: int = 0,
+    width: int = 1,
+    inputs: int = 0,
 ) -> Scratch:
     slots = program.code.shape[-2]
-    shapes = (slots,), (slots, directions), (size, directions), (stages + 2, size * width), (inputs,)
+    shapes = (
+        (slots,),
+        (slots, directions),
+        (size, directions),
+        (stages + 2, size * width),
+        (inputs,),
+    )
     return Scratch(*map(Workspace, shapes))
 
 

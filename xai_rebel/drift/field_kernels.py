@@ -59,7 +59,12 @@ def _fill_sines(grid: Grid, point: np.ndarray, blur: np.ndarray, sines: np.ndarr
 
 @kernel
 def grid_jet(
-    grid: Grid, sines: np.ndarray, weights: np.ndarray, point: np.ndarray, blur: np.ndarray, jet: np.ndarray
+    grid: Grid,
+    sines: np.ndarray,
+    weights: np.ndarray,
+    point: np.ndarray,
+    blur: np.ndarray,
+    jet: np.ndarray,
 ) -> None:
     """`jet[0]` becomes [f, ∂f/∂x] as `(state, 1 + state)`, and `jet[1 + k]` its slope along k."""
     _fill_sines(grid, point, blur, sines)
@@ -90,7 +95,12 @@ def grid_jet(
 
 @kernel
 def grid_pull(
-    grid: Grid, sines: np.ndarray, point: np.ndarray, blur: np.ndarray, cotangent: np.ndarray, out: np.ndarray
+    grid: Grid,
+    sines: np.ndarray,
+    point: np.ndarray,
+    blur: np.ndarray,
+    cotangent: np.ndarray,
+    out: np.ndarray,
 ) -> None:
     """Adds the derivative of Σ cotangent ⊙ [f, ∂f/∂x] by the weights to `out`."""
     _fill_sines(grid, point, blur, sines)

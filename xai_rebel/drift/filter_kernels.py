@@ -192,7 +192,15 @@ def backward(
                             by_point += cotangent[i, j] * jets[n, s, 1 + k, i, j]
                     later[0, k] = by_point
                     node[0, k] += by_point
-                _pull(field, weights, clocks[n, s], points[n, s, 0], blurs[n, s], cotangent, by_weights)
+                _pull(
+                    field,
+                    weights,
+                    clocks[n, s],
+                    points[n, s, 0],
+                    blurs[n, s],
+                    cotangent,
+                    by_weights,
+                )
         for c in range(len(readout) - 1, -1, -1):
             if math.isnan(values[n, c]):
                 continue

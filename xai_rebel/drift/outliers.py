@@ -25,7 +25,9 @@ def faulty(estimate: Estimate, values: np.ndarray, settings: DataSettings) -> np
     is_far = np.abs(_surprises(estimate, fitted, values)) > settings.outlier_deviations
     confirmed = is_far & np.isnan(fitted)
     rest = np.where(confirmed, np.nan, values)
-    return confirmed | outliers.peeled(lambda seen: _surprises(estimate, seen, seen), rest, settings)
+    return confirmed | outliers.peeled(
+        lambda seen: _surprises(estimate, seen, seen), rest, settings
+    )
 
 
 def _surprises(estimate: Estimate, seen: np.ndarray, values: np.ndarray) -> np.ndarray:

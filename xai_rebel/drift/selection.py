@@ -112,7 +112,9 @@ class SupportSearch:
         return model
 
     def _objective(self, noise: Noise, substeps: int, blurs: np.ndarray | float) -> Filtered:
-        return Filtered(self.library, self.observed, self.std, noise, substeps, blurs, self.settings)
+        return Filtered(
+            self.library, self.observed, self.std, noise, substeps, blurs, self.settings
+        )
 
     def _candidate(self, columns: np.ndarray, values: np.ndarray, loss: float = 0.0) -> Candidates:
         parameters = by_weight(self.library, columns, values)

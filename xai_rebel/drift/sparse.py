@@ -69,7 +69,9 @@ class SparseDrift:
     def __str__(self) -> str:
         scores = summary(self.log_likelihood, self.held_out, self.noise._asdict())
         notes = describe_inputs(self.system) + describe_outliers(self.outliers)
-        return "\n".join(printing.lines(self.system) + scores + notes + describe_gap(self.solver_gap))
+        return "\n".join(
+            printing.lines(self.system) + scores + notes + describe_gap(self.solver_gap)
+        )
 
     __repr__ = __str__
 

@@ -82,9 +82,14 @@ RECORDS = {
         "networks.training.Training", "network errors persistence settings weights options"
     ),
     # Equations for a time series
-    "fit": Record("identification.fit.Fit", f"{_FRONT} held_out runners_up data", "solver_gap"),
+    "fit": Record(
+        "identification.fit.Fit",
+        f"{_FRONT} held_out runners_up data noise outliers states horizon",
+        "solver_gap",
+    ),
     "solution": Record(
-        "identification.fit.Solution", "system terms training_error held_out_error is_bounded"
+        "identification.fit.Solution",
+        "system terms training_error held_out_error is_bounded run_error steps_followed digits",
     ),
     "fitted_term": Record(
         "identification.fit.Term", "equation term coefficient interval firmness interchangeable"
@@ -93,6 +98,9 @@ RECORDS = {
         "identification.fit.HeldOut", "samples horizon baseline noise variance"
     ),
     "outlier": Record("fitting.outliers.Outlier", "trial sample variable value"),
+    "noise_found": Record(
+        "identification.fit.NoiseFound", "observation_std diffusion misfit is_resolved"
+    ),
     "runner_up": Record("identification.fit.RunnerUp", "equations score_gap"),
     # Stability
     "stability": Record(

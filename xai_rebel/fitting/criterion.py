@@ -64,6 +64,7 @@ class ExtendedBIC(Criterion):
     settings: Settings
     samples: float
     observations: float = np.inf
+    tolerated: float = 0.0  # a loss that is misfit, and not worth more terms
 
     @cached_property
     def prices(self) -> np.ndarray:
@@ -81,9 +82,9 @@ class ExtendedBIC(Criterion):
         return self.settings.series.negligible_score / self.samples
 
     def misfit(self, loss: np.ndarray) -> np.ndarray:
-        """Below the error of the data's own solver, only a few observations' worth still counts."""
+        """Below what is tolerated, or is the data's solver's error, a few observations count."""
         series, loss = self.settings.series, np.maximum(loss, 0.0)
-        above = self.samples * np.log(loss + series.solver_error)
+        above = self.samples * np.log(loss + max(series.solver_error, self.tolerated))
         return above + series.samples_below_solver_error * np.log(loss + self.settings.solver.exact)
 
     def crowding(self, parameters: np.ndarray) -> np.ndarray:

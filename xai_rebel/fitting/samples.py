@@ -136,6 +136,11 @@ class Samples:
         """Each variable's white noise, overestimated when the sampling is coarse."""
         return np.array([smoothing.noise_level(rough) for rough in self.roughness.T])
 
+    @property
+    def noise_share(self) -> float:
+        """Of the variance of a measured variable, on average."""
+        return float(np.mean((self.noise / self.scale)[: self.measured] ** 2))
+
     @cached_property
     def smoothed(self) -> np.ndarray:
         """The values with less noise; gaps stay NaN."""
@@ -166,6 +171,13 @@ class Samples:
             return 1
         most = max(longest // self.settings.data.fewest_windows, 1)
         return int(np.clip(1 / (speed / self.scale + 1e-9).max(), 1, most))
+
+    @cached_property
+    def stays_in_range(self) -> bool:
+        """Whether the last fifth of the first trial hardly widens its range."""
+        first = self.guess[self.trials[0]] / self.scale
+        early = first[: max(len(first) * 4 // 5, 1)]
+        return bool((np.ptp(first, axis=0) - np.ptp(early, axis=0)).max() < 0.1)
 
     def filled(self, values: np.ndarray) -> np.ndarray:
         """`values` with straight lines across their gaps."""

@@ -203,6 +203,42 @@ class SeriesSettings:
     solver_error: float = 1e-8
     samples_below_solver_error: float = 3.0
     fewest_per_variable: int = 12
+    # Where no model fits down to the noise, misfit below this share of the variance buys no terms.
+    tolerated: float = 1e-3
+    # Residuals hold misfit if their autocorrelations up to so many lags would arise by chance this
+    # rarely, and if their squares add up to this much.
+    lags: int = 10
+    false_alarm: float = 1e-4
+    least_memory: float = 0.08
+    # Process noise must gain this much deviance, beyond the BIC's price for its levels.
+    process_price: float = 2.0
+    # Newton steps for the noise levels: how many, the largest factor of one, and the least gain in
+    # deviance. A variance stays above this share of the data's.
+    noise_iterations: int = 12
+    noise_stride: float = 10.0
+    noise_resolution: float = 0.1
+    least_variance: float = 1e-12
+    # Where both kinds compete, a level is reported if its relative error is below this.
+    clear_level: float = 0.6
+    # In the search for outliers, a miss counts as at least this many standard deviations.
+    least_surprise: float = 0.3
+    # The search starts again if outliers that it saw hold this share of the squared surprises.
+    spoiling_share: float = 0.25
+    # The noise is weighed for the best model and for this many smaller ones...
+    smaller_rivals: int = 3
+    # ...and the filter's gains follow the best model at most this often.
+    filter_rounds: int = 3
+    # An input that looks smooth is held if that gains this much deviance.
+    holding_price: float = 4.0
+    # Hidden variables are tried for at most so many measured ones, if these leave the first share
+    # of the variance unexplained beyond noise. For a lone variable, the second share suffices.
+    most_measured: int = 4
+    unexplained_for_hidden: tuple[float, float] = (0.1, 1e-4)
+    # They must gain this much deviance and, if misfit remains, leave this share of the error.
+    hidden_price: float = 10.0
+    hidden_error_share: float = 0.25
+    # The weight of the residual that holds the definition of a hidden variable in place.
+    pinning: float = 100.0
     # Prices beyond the extended BIC's: per squared degree, for a term other than a monomial, and
     # for a fitted constant.
     complexity_price: float = 0.25
@@ -219,30 +255,40 @@ class SeriesSettings:
     most_dense_weights: int = 64
     # An exact fit with no more terms than this in any equation ends the first stage.
     plainly_sparse: int = 3
-    # Whether a lone variable is offered the term t.
-    time_for_a_lone_variable: bool = True
     # The lookahead is cut so that its sensitivities hold at most this many numbers.
     lookahead_numbers: float = 8e6
     rounds: Rounds = Rounds(count=2, batch=6, iterations=6)
-    # The moves in windows, in free runs or stiffer windows, and on all the data. Budgets are for
-    # each tier of the library and grow with the number of variables beyond three.
+    # The moves in windows, free runs, stiffer windows and filters, and on all the data. Budgets are
+    # for each tier of the library and grow with the number of variables beyond three.
     in_windows: Plan = Plan(budget=1.5e7, reach=1, lookahead=120)
     in_free_runs: Plan = Plan(budget=1.5e7, reach=1, lookahead=120)
     in_stiff_windows: Plan = Plan(budget=5e6, reach=1, lookahead=120)
+    in_filters: Plan = Plan(budget=1.5e7, reach=1, lookahead=120)
     on_all_data: Plan = Plan(budget=1e7, reach=0, lookahead=120)
     # The best so many models of the front move on to the next stage.
     carried: int = 2
     # A free run is sound if its start's error grows less than this, and if its loss is within
-    # this multiple of the windows'. Smooth misfit may add the lesser of this share of the
-    # variance and this multiple of the windows' loss.
+    # this multiple of the windows'. Smooth misfit may add between the first two shares of the
+    # variance, and within them the third figure times the windows' loss.
     most_amplification: float = 100.0
     free_run_loss: float = 2.0
-    free_run_misfit: tuple[float, float] = (0.2, 1e3)
+    free_run_misfit: tuple[float, float, float] = (0.05, 0.2, 1e3)
     # The models that the final choice weighs, and the score that one forfeits by blowing up, by
     # missing the data's attractor, or by needing a more exact start than the data give.
     finalists: int = 8
     simple_finalists: int = 3
     forfeit: float = 15.0
+    # The best score loses to a model whose runs leave less than this share of its error, less this
+    # margin. If it blows up, it loses to a bounded model whose error is at most this much larger.
+    outrun: tuple[float, float] = (0.5, 0.02)
+    bounded_margin: float = 0.1
+    # Boundedness is tested over this many times the first trial, and this many steps at the most.
+    far_past: int = 20
+    longest_run: int = 20_000
+    # Unless the fit was a free run, a measured run restarts from the data after this many windows,
+    # or once process noise has added this share of the variance.
+    windows_per_horizon: int = 10
+    horizon_noise: float = 0.05
     # One step ahead, a model of coarse data must leave less than this unexplained.
     no_skill: float = 0.9
 

@@ -39,7 +39,7 @@ class EquationRegressor(RegressorMixin, BaseEstimator):
         values = validate_data(self, X, dtype=np.float64, ensure_all_finite="allow-nan")
         options = {name: value for name, value in self.get_params().items() if name != "horizon"}
         self.fit_ = identify(
-            values, names=list(getattr(self, "feature_names_in_", ())) or None, **options
+            values, hidden=0, names=list(getattr(self, "feature_names_in_", ())) or None, **options
         )
         return self
 

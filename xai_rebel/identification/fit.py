@@ -9,11 +9,12 @@ import torch
 
 from xai_rebel.core import printing
 from xai_rebel.core.equations import Equations
-from xai_rebel.core.front import FAITHFUL, OnAFront, TrustLevel, r_squared
+from xai_rebel.core.front import FAITHFUL, ROUGH, OnAFront, TrustLevel
 from xai_rebel.core.plain import plain
 from xai_rebel.core.trajectories import Trajectories
-from xai_rebel.fitting.confirmation import describe_gap, solver_gap
-from xai_rebel.identification.spikes import describe_spikes
+from xai_rebel.fitting.confirmation import solver_gap
+from xai_rebel.fitting.outliers import Outlier
+from xai_rebel.identification.wording import describe
 
 
 @dataclass(frozen=True)
@@ -34,13 +35,21 @@ class Term:
 
 @dataclass(frozen=True)
 class Solution:
-    """One model of the front. Errors are 1 − R² of free runs, and variables count equally."""
+    """One model of the front. Errors are 1 − R² of free runs, and variables count equally.
+
+    `run_error` is that of one run through each trial, which stays within a standard deviation of
+    the first for `steps_followed`. `training_error` is that of runs which restart at the Fit's
+    `horizon`. Rounding the equations to `digits` changes neither R².
+    """
 
     system: Equations
     terms: tuple[Term, ...]
     training_error: float
     held_out_error: float
     is_bounded: bool
+    run_error: float | None = None
+    steps_followed: int = 0
+    digits: int = printing.DIGITS
 
     def to_dict(self) -> dict[str, Any]:
         return plain({name: value for name, value in vars(self).items() if name != "system"})
@@ -60,6 +69,24 @@ class HeldOut:
     noise: float
     variance: float = 1.0
 
+    @property
+    def barely_moves(self) -> bool:
+        return self.baseline * self.variance < 2 * self.noise + 0.01
+
+
+@dataclass(frozen=True)
+class NoiseFound:
+    """The standard deviation of each measurement, and σ in dx = f dt + σ dW or, for a map, per step.
+
+    `misfit` is about the share of the forecast errors that earlier ones predict, which for noise is
+    zero. Data are resolved if they move little between samples.
+    """
+
+    observation_std: tuple[float, ...]
+    diffusion: tuple[float, ...]
+    misfit: float
+    is_resolved: bool
+
 
 @dataclass(frozen=True)
 class RunnerUp:
@@ -71,11 +98,24 @@ class RunnerUp:
 
 @dataclass(frozen=True, repr=False)
 class Fit(OnAFront[Solution]):
-    """Equations for a time series, with what is known of how far to trust them."""
+    """Equations for a time series, with what is known of how far to trust them.
+
+    Measured runs start from `states`, one `(time, state)` array for each trial. These are the
+    samples where the data are clean, and else estimates, as they are for hidden variables.
+    """
 
     held_out: HeldOut
     runners_up: tuple[RunnerUp, ...]
     data: Trajectories
+    noise: NoiseFound | None = None
+    outliers: tuple[Outlier, ...] = ()
+    states: tuple[np.ndarray, ...] = ()
+    horizon: int = 0
+
+    @property
+    def hidden(self) -> tuple[str, ...]:
+        """The variables that were added to the measured ones."""
+        return self.system.names[len(self.data.names) :]
 
     @property
     def held_out_error(self) -> float:
@@ -87,7 +127,8 @@ class Fit(OnAFront[Solution]):
 
     @property
     def dynamics_found(self) -> bool:
-        return self.size > 0
+        """False if white noise or a random walk accounts for the data."""
+        return self.size > 0 or bool(self.noise and self.noise.misfit)
 
     @property
     def trust_level(self) -> TrustLevel:
@@ -95,67 +136,24 @@ class Fit(OnAFront[Solution]):
         held_out = self.held_out
         # As a share of the whole series' variance, since a quiet end magnifies any error.
         error = max(self.held_out_error * held_out.variance, self.model.training_error)
-        if not (self.dynamics_found and error < 0.5 + held_out.noise):
+        # However much is put down to noise, equations that explain nothing have not been tested.
+        if not (self.size and error < min(0.5 + held_out.noise, 1.0)):
             return "untrusted"
-        is_tested = not self._barely_moves and self.held_out_error <= 0.9 * held_out.baseline
-        is_close = max(error, self.held_out_error) <= FAITHFUL + held_out.noise
+        is_tested = not held_out.barely_moves and self.held_out_error <= 0.9 * held_out.baseline
+        is_close = max(error, self.held_out_error) <= min(FAITHFUL + held_out.noise, ROUGH)
         return "trusted" if is_close and is_tested and self.model.is_bounded else "sketch"
-
-    @property
-    def _barely_moves(self) -> bool:
-        return self.held_out.baseline * self.held_out.variance < 2 * self.held_out.noise + 0.01
 
     @cached_property
     def solver_gap(self) -> float | None:
         """How far an independent solver's steps from the data lie from ours. A map has none."""
-        return solver_gap(self.system, torch.cat(self.data.states), torch.cat(self.data.inputs))
+        states = torch.cat([torch.as_tensor(trial) for trial in self.states or self.data.states])
+        return solver_gap(self.system, states, torch.cat(self.data.inputs))
 
     def to_dict(self) -> dict[str, Any]:
-        extras = {name: getattr(self, name) for name in ("held_out", "runners_up", "solver_gap")}
-        verdicts = {"dynamics_found": self.dynamics_found, "trust_level": self.trust_level}
-        return super().to_dict() | plain(extras) | verdicts
+        names = "held_out runners_up solver_gap noise outliers hidden horizon dynamics_found"
+        extras = {name: getattr(self, name) for name in (*names.split(), "trust_level")}
+        system = {"start": self.system.start, "smooth_inputs": self.system.smooth_inputs}
+        return super().to_dict() | plain(extras | system)
 
     def __str__(self) -> str:
-        held_out, error = self.held_out, self.held_out_error
-        summary = (
-            f"{self.size} terms. Free run on {held_out.samples} held-out samples, "
-            f"{held_out.horizon} steps at a time: {r_squared(error)}. "
-            f"From the start of the data: {r_squared(self.model.training_error)}."
-        )
-        equations = [f"  {line}" for line in printing.lines(self.system)]
-        return "\n".join([summary, *self._cautions(), "", *equations, *self._table()])
-
-    def _cautions(self) -> list[str]:
-        held_out, error = self.held_out, self.held_out_error
-        overall, trusted = error * held_out.variance, self.trust_level != "untrusted"
-        spikes = [] if trusted else describe_spikes(self.data)
-        if not self.dynamics_found:
-            return [
-                "No dynamics were found: no term explains the data better than a constant.",
-                *spikes,
-            ]
-        barely_moves = self._barely_moves
-        cautions = {
-            "Do not trust these equations: they miss most of what the data do.": not trusted,
-            "The held-out data barely move, so they are a weak test: the error there is "
-            f"{100 * overall:.2g}% of the whole series' variance.": barely_moves,
-            "There they do no better than standing still.": not barely_moves
-            and error > 0.9 * held_out.baseline,
-            f"Noise alone limits the fit to about {r_squared(held_out.noise)}.": held_out.noise
-            > 0.01,
-            "Run far past the data, the equations grow without bound.": not self.model.is_bounded,
-        }
-        raised = [text for text, applies in cautions.items() if applies]
-        return raised + describe_gap(self.solver_gap) + spikes
-
-    def _table(self) -> list[str]:
-        rows = [("equation", "term", "coefficient", "firmness", "")]
-        for term in self.terms:
-            spread = np.ptp(term.interval) / 2
-            rivals = ", ".join(term.interchangeable[:3])
-            note = f"the data can't tell it from {rivals}" if rivals else ""
-            value = f"{term.coefficient:.4g} ± {spread:.2g}"
-            rows.append((term.equation, term.term, value, f"{term.firmness:.2f}", note))
-        widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
-        table = ["  " + "  ".join(map(str.ljust, row, widths)).rstrip() for row in rows]
-        return ["", *table] if self.terms else []
+        return describe(self)

@@ -12,8 +12,8 @@ from xai_rebel.fitting.samples import Samples
 from xai_rebel.fitting.starts.guesses import Guesses
 from xai_rebel.fitting.starts.regression import WeakForm
 from xai_rebel.identification import holdout
-from xai_rebel.identification.assessment import Judge
-from xai_rebel.identification.fit import Fit, Solution
+from xai_rebel.identification.fit import Fit
+from xai_rebel.identification.judge import Judge
 from xai_rebel.identification.shooting import Shooting
 from xai_rebel.identification.thresholds import ThresholdSearch, Variant
 from xai_rebel.identification.weighting import Weighting
@@ -37,8 +37,7 @@ def fit_as_published(
     `widen` searches degree 2 as well as the whole library.
     """
     report_progress("Searching thresholds", 0.1)
-    training, stretches = holdout.split(samples)
-    training = holdout.thinned(training)
+    training = holdout.thinned(holdout.split(samples)[0])
     guesses = Guesses.of(offer, [WeakForm(training, training.guess, 1)], samples.settings)
     fitted, whole = (
         Shooting(own, guesses, Weighting.from_roughness(own), None) for own in (training, samples)
@@ -48,16 +47,23 @@ def fit_as_published(
         ThresholdSearch(fitted, terms, variant) for terms in (tiers if widen else tiers[-1:])
     )
     scored = sum((other.run(rng) for other in others), search.run(rng))
-    finalists, judge = search.finalists(scored), Judge(whole, data, stretches)
+    finalists, longest = search.finalists(scored), int(np.diff(samples.bounds).max()) - 1
+    noise = min(samples.noise_share, float(finalists.models.loss[0])) * samples.is_resolved
+    judge = Judge(whole, data, samples.guess, longest, noise)
     scored = finalists[:1] + scored
     kept = trade_offs(search.sizes(scored), scored.models.loss, 0, 1.0)
     models = scored.models[kept]
-    errors = [judge.errors(models, own).tolist() for own in (samples.trials, stretches)]
-    solutions = tuple(
-        Solution(judge.system(model), (), *measures)
-        for model, *measures in zip(models, *errors, judge.is_bounded(models).tolist(), strict=True)
-    )
+    solutions = tuple(judge.solution(model, (), 0.0) for model in models)
     scores = search.bic(finalists, 0.5)
     runners_up = judge.runners_up(finalists.models[1:], scores[1:] - scores[0])
-    held_out = judge.held_out(scored.models[0])
-    return Fit(solutions, kept.index(0), options, seed, held_out, runners_up, data)
+    return Fit(
+        solutions,
+        kept.index(0),
+        options,
+        seed,
+        judge.held_out(),
+        runners_up,
+        data,
+        states=judge.states_by_trial(),
+        horizon=longest,
+    )

@@ -13,43 +13,30 @@ import numpy as np
 
 from xai_rebel.core import rollout
 from xai_rebel.core.arrays import Array, device_of, empty, sent_to
-from xai_rebel.core.library import Library
 from xai_rebel.fitting.attractors import Attractor
 from xai_rebel.fitting.objective import Linearisation, Objective, compiled
 from xai_rebel.fitting.population import Candidates
-from xai_rebel.fitting.samples import Samples
-from xai_rebel.fitting.settings import Settings
-from xai_rebel.fitting.starts.guesses import Guesses
 from xai_rebel.identification.condensing import Windows, condense
-from xai_rebel.identification.weighting import Weighting, persistence
+from xai_rebel.identification.objective import SeriesObjective
+from xai_rebel.identification.weighting import Weighting
 
 
 @dataclass(frozen=True, eq=False)
-class Shooting(Objective):
+class Shooting(SeriesObjective):
     """An Objective whose nuisance is the state at the start of every window.
 
     Without a `stiffness`, windows are whole trials. With `sees_attractor`, a model is also scored
     by the cloud of states in its free run.
     """
 
-    samples: Samples
-    guesses: Guesses
     weighting: Weighting
     stiffness: float | None
     is_accurate: bool = False
     sees_attractor: bool = False
 
     @cached_property
-    def settings(self) -> Settings:  # type: ignore[override]
-        return self.samples.settings
-
-    @cached_property
-    def library(self) -> Library:  # type: ignore[override]
-        return self.guesses.library
-
-    @property
-    def first_damping(self) -> float:
-        return self.settings.series.first_damping
+    def noise(self) -> float:  # type: ignore[override]
+        return min(self.weighting.noise, self.samples.noise_share)
 
     @property
     def nuisance_count(self) -> int:
@@ -62,25 +49,17 @@ class Shooting(Objective):
     @cached_property
     def precision(self) -> np.ndarray:
         """`(sample, state)`: one over each standard deviation, scaled to make the loss a share."""
-        precision = self.weighting.precision(self.samples)
-        return precision / np.linalg.norm(precision * self.samples.scale)
+        samples, precision = self.samples, self.weighting.precision(self.samples)
+        return precision / np.linalg.norm((precision * samples.scale)[:, : samples.measured])
 
     @cached_property
     def windows(self) -> Windows:
         samples, length = self.samples, None if self.is_free else self.samples.window
-        weights = np.where(np.isnan(samples.values), 0.0, self.precision)
+        weights = np.where(np.isnan(samples.observed), 0.0, self.precision)
         weights[samples.bounds[:-1]] *= self.weighting.anchor
         # A joint stands for a whole window's samples.
         joint_weights = (self.stiffness or 0.0) * (length or 1) ** 0.5 * self.precision
         return Windows.of(samples, length, weights, joint_weights)
-
-    @cached_property
-    def prior(self) -> np.ndarray:
-        """`(parameter,)`: this times a parameter is one more residual."""
-        samples = self.samples
-        noise = min(self.weighting.noise, np.mean((samples.noise / samples.scale) ** 2))
-        allowed = self.settings.series.plausible * self.guesses.typical
-        return (noise / samples.values.size) ** 0.5 / allowed
 
     def work(self, columns: np.ndarray) -> np.ndarray:
         # A step's overhead is that of about 12 columns, and a candidate's that of 10,000 numbers.
@@ -88,23 +67,11 @@ class Shooting(Objective):
 
     def losses(self, candidates: Candidates) -> np.ndarray:
         misses = self.windows.residuals(self._run(candidates, "none")[..., 0], candidates.nuisance)
-        beliefs = self.prior * candidates.parameters
-        return np.einsum("cri,cri->c", misses, misses) + np.einsum("cp,cp->c", beliefs, beliefs)
+        return np.einsum("cri,cri->c", misses, misses) + self.prior_loss(candidates)
 
     def linearise(self, candidates: Candidates, damping: np.ndarray) -> Linearisation:
-        runs = self._run(candidates, "all")
-        loss, gram, response = condense(self.windows, runs, candidates.nuisance)
-        # Weights that are only on offer have no prior yet.
-        prior = candidates.in_support(self.prior * (candidates.parameters != 0))
-        beliefs = -prior * candidates.in_support(candidates.parameters)
-        np.einsum("cii->ci", gram)[:, 1:] += prior**2
-        gram[:, 0, 1:] = gram[:, 1:, 0] = gram[:, 1:, 0] + prior * beliefs
-        gram[:, 0, 0] += (beliefs**2).sum(1)
-        return Linearisation(loss + (beliefs**2).sum(1), gram, response)
-
-    def promising(self, model: Candidates, count: int) -> np.ndarray:
-        affordable = int(self.settings.series.lookahead_numbers / self.samples.values.size)
-        return self.guesses.shortlist(self.library.weights(model.support), min(count, affordable))
+        local = condense(self.windows, self._run(candidates, "all"), candidates.nuisance)
+        return self.with_prior(Linearisation(*local), candidates)
 
     def warm_ups(self) -> Sequence["Shooting"]:
         return self._warm_ups
@@ -119,7 +86,7 @@ class Shooting(Objective):
 
     def distances(self, candidates: Candidates) -> np.ndarray:
         if not self.sees_attractor:
-            return np.zeros(len(candidates))
+            return super().distances(candidates)
         samples, slack = self.samples, self.settings.rebel.distance_slack
         runs = self._free.paths(self._free.adopt(candidates, self)) / samples.scale
         # The distance never exceeds the error along time, so close runs need no transport.
@@ -128,34 +95,15 @@ class Shooting(Objective):
         distances[is_far] = self._attractor.distances(runs[is_far])
         return distances
 
-    def independent_samples(self, model: Candidates) -> float:
-        """For residuals of lag-one correlation ρ, n (1 − ρ) / (1 + ρ) (Bartlett 1935)."""
-        settings = self.settings.series
-        residuals = (self.samples.values - self.paths(model[None])[0]) * self.precision
-        count, fewest = (
-            np.isfinite(residuals).sum(),
-            settings.fewest_per_variable * len(residuals.T),
-        )
-        if model.loss < settings.solver_error:
-            return float(min(count, fewest))
-        memory = max(persistence(residuals), 0.0)
-        return float(np.clip(count * (1 - memory) / (1 + memory), min(fewest, count / 3), count))
+    def residuals(self, model: Candidates) -> np.ndarray:
+        misses = (self.samples.observed - self.paths(model[None])[0]) * self.precision
+        return misses[:, : self.samples.measured]
 
     def paths(self, candidates: Candidates) -> np.ndarray:
-        """`(candidate, sample, state)`."""
         return np.delete(self._run(candidates, "none")[..., 0], self.windows.joints, axis=1)
 
-    def paths_from(self, source: Objective | None, candidates: Candidates) -> np.ndarray:
-        """Their paths under another objective where it has these samples, and else the data."""
-        paths = np.tile(self.samples.guess, (len(candidates), 1, 1))
-        if isinstance(source, Shooting):
-            _, here, there = np.intersect1d(self.samples.rows, source.samples.rows, True, True)
-            known = source.paths(candidates)[:, there]
-            paths[:, here] = np.where(np.isnan(known), paths[:, here], known)
-        return paths
-
     def loss_along(self, path: np.ndarray) -> float:
-        return float(np.nansum(((self.samples.values - path) * self.precision) ** 2))
+        return float(np.nansum(((self.samples.observed - path) * self.precision) ** 2))
 
     def amplification(self, model: Candidates) -> float:
         """The most that a window magnifies a change of its start, in standard deviations."""
@@ -217,5 +165,6 @@ class Shooting(Objective):
             samples.limits(tolerances[:, None]),
             derivatives,
             fetch=derivatives != "all",
+            bends=samples.bends,
         )
         return runs.reshape(count, -1, *runs.shape[1:])

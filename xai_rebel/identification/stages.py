@@ -1,8 +1,13 @@
-"""The search for a series: in soft windows, then in free runs if possible, then on all the data."""
+"""The search for a series: in soft windows, then as the noise demands, then on all the data.
+
+Under measurement noise the second stage fits free runs, or stiff windows if the system is chaotic.
+Under process noise it fits the forecasts of a Kalman filter.
+"""
 
 from collections.abc import Sequence
 from dataclasses import replace
 from functools import partial
+from typing import NamedTuple
 
 import numpy as np
 
@@ -15,24 +20,48 @@ from xai_rebel.fitting.rebel import Family, Space, search_thresholds
 from xai_rebel.fitting.samples import Samples
 from xai_rebel.fitting.settings import Plan
 from xai_rebel.fitting.starts.guesses import Guesses
+from xai_rebel.identification.filtering import Filtering
+from xai_rebel.identification.noise import Weighed, weigh
+from xai_rebel.identification.objective import SeriesObjective
 from xai_rebel.identification.shooting import Shooting
 from xai_rebel.identification.weighting import Weighting
 
-Stage = Front[Shooting, ExtendedBIC]
+Stage = Front[SeriesObjective, ExtendedBIC]
 
 
-def empty_stage(objective: Shooting) -> Stage:
-    count = np.isfinite(objective.samples.values).sum()
-    criterion = ExtendedBIC(objective.guesses.offer, objective.settings, count, count)
+class Found(NamedTuple):
+    """A stage, and the noise that its best models leave."""
+
+    stage: Stage
+    weighed: Weighed
+
+
+def empty_stage(objective: SeriesObjective, tolerated: float = 0.0) -> Stage:
+    count = np.isfinite(objective.samples.observed).sum()
+    criterion = ExtendedBIC(objective.guesses.offer, objective.settings, count, count, tolerated)
     return Front.empty(objective, criterion)
+
+
+def train(samples: Samples, guesses: Guesses, rng: np.random.Generator) -> Found:
+    """The whole search on the training samples. Each smooth input is also tried as a held one."""
+    settings, windowed = samples.settings.series, discover(samples, guesses, rng)
+    found = tighten(windowed)
+    for column in np.flatnonzero(samples.is_smooth):
+        known = found.stage.objective.samples
+        held = known.interpolating(known.is_smooth & (np.arange(len(known.is_smooth)) != column))
+        starts = Candidates.joined([_bare(_leaders(own)) for own in (windowed, found.stage)])
+        stage = _with_starts(empty_stage(_first_objective(held, guesses)), starts)
+        rival = tighten(_improved(stage, settings.in_windows))
+        if rival.weighed.score + settings.holding_price < found.weighed.score:
+            found = rival
+    return found
 
 
 def discover(samples: Samples, guesses: Guesses, rng: np.random.Generator) -> Stage:
     """Searches from nothing, in windows that even a rough model can follow."""
     settings = samples.settings.series
-    stage = empty_stage(
-        Shooting(samples, guesses, Weighting.from_roughness(samples), settings.firm)
-    )
+    objective = _first_objective(samples, guesses)
+    stage = empty_stage(objective)
     report_progress("Regression", 0.1)
     for terms in guesses.tiers():
         found = guesses.subsets(terms)
@@ -43,36 +72,156 @@ def discover(samples: Samples, guesses: Guesses, rng: np.random.Generator) -> St
                 return stage
     if not _is_exact(stage):
         report_progress("Searching thresholds", 0.25)
-        stage = _thresholded(stage, rng)
+        stage = _thresholded(stage, objective, rng)
     report_progress("Adding and swapping terms", 0.5)
     return _improved(stage, settings.in_windows)
 
 
-def tighten(source: Stage) -> Stage:
+def tighten(windowed: Stage) -> Found:
+    """Goes on with the objective that suits what the windows have left."""
+    found = _weighed(windowed)
+    if not found.weighed.is_random:
+        stage = _without_process_noise(windowed)
+        # A better model leaves less to explain, so process noise that was not needed stays so.
+        found = (
+            _weighed(stage)
+            if found.weighed.is_driven or not _same(stage, windowed)
+            else Found(stage, replace(found.weighed, model=stage.best))
+        )
+        if not found.weighed.is_driven or (found.weighed.is_misfit and stage.objective.is_free):
+            return _tolerant(found)
+    found = _filtered(found, _first_starts(windowed.objective.guesses))
+    if found.weighed.is_driven:
+        return found
+    return _weighed(_without_process_noise(_carried(found.stage, windowed.objective)))
+
+
+def extend(source: Found, samples: Samples) -> Found:
+    """Continues a finished search on more data, with softer joints if it must."""
+    report_progress("Refitting on all the data", 0.85)
+    objective, settings = source.stage.objective, samples.settings.series
+    empty = objective.guesses.empty()[None]
+    if isinstance(objective, Shooting):
+        stage = _on_more_data(source.stage, objective, samples)
+        [stage], _ = search.fit(
+            [stage], [stage.objective.adopt(empty, None)], settings.first_iterations
+        )
+        # A record that was searched in short pieces may show slow process noise only now.
+        if (
+            len(samples.values) > settings.most_searched
+            and (found := _weighed(stage)).weighed.is_random
+        ):
+            return _filtered(found, empty, settings.on_all_data)
+        stage = _bounded(_improved(stage, settings.on_all_data))
+        return _weighed(stage, rivals=0)
+    stage = _carried(source.stage, _first_objective(samples, objective.guesses), iterations=1)
+    starts = Candidates.joined([_bare(_leaders(source.stage)), empty])
+    found = _filtered(_weighed(stage, rivals=0), starts, settings.on_all_data)
+    return _weighed(_bounded(found.stage), rivals=0)
+
+
+def _first_objective(samples: Samples, guesses: Guesses) -> Shooting:
+    return Shooting(
+        samples, guesses, Weighting.from_roughness(samples), samples.settings.series.firm
+    )
+
+
+def _first_starts(guesses: Guesses) -> Candidates:
+    return Candidates.joined([guesses.empty(), guesses.model(guesses.simple_terms(1))])
+
+
+def _bare(models: Candidates) -> Candidates:
+    return replace(models, nuisance=np.empty((len(models), 0)))
+
+
+def _same(first: Stage, second: Stage) -> bool:
+    return first.best.keys == second.best.keys
+
+
+def _weighed(stage: Stage, rivals: int | None = None) -> Found:
+    """With the noise of the best model, or of a smaller one that does better with its own."""
+    objective, settings, sizes = stage.objective, stage.objective.settings.series, stage.by_size()
+    smaller = [place for size, place in sizes.items() if size < stage.sizes[0]][::-1]
+    if rivals is None:
+        rivals = settings.smaller_rivals * (stage.best.loss > settings.solver_error)
+    models = stage.models[[0, *smaller[:rivals]]]
+    empty = objective.adopt(objective.guesses.empty()[None], None)
+    if rivals:
+        models = Candidates.joined([models, empty]).distinct()
+    # Prices are those of white residuals, whatever this stage has made of its own.
+    cost = empty_stage(objective).criterion.cost
+    weighed = weigh(objective, models, cost(models.support))
+    weighed = weighed or weigh(objective, empty, cost(empty.support))
+    assert weighed, "a model without terms cannot diverge"
+    return Found(stage, weighed)
+
+
+def _without_process_noise(source: Stage) -> Stage:
     """Weighs the samples by the noise now seen, and moves to free runs unless they are chaotic."""
     report_progress("Fitting free runs", 0.7)
-    windowed, settings = source.objective, source.objective.settings.series
-    weighting = Weighting.from_residuals(windowed.samples, windowed.paths(source.best[None])[0])
-    stage = _carried(source, replace(windowed, weighting=weighting, stiffness=None))
-    if _is_a_sound_free_run(stage, source):
+    samples, guesses = source.objective.samples, source.objective.guesses
+    settings = samples.settings.series
+    weighting = Weighting.from_residuals(samples, source.objective.paths(source.best[None])[0])
+    stage = _carried(source, free := Shooting(samples, guesses, weighting, None))
+    if _is_a_sound_free_run(stage, free, source):
         return _improved(stage, settings.in_free_runs)
     stiffness = settings.stiff if weighting.is_noise else settings.firm
-    stage = _carried(source, replace(windowed, weighting=weighting, stiffness=stiffness))
+    stage = _carried(source, replace(free, stiffness=stiffness))
     return _improved(stage, settings.in_stiff_windows)
 
 
-def extend(source: Stage, samples: Samples) -> Stage:
-    """Continues a finished search on more data, with softer joints if it must."""
-    report_progress("Refitting on all the data", 0.85)
-    objective, settings = source.objective, samples.settings.series
+def _filtered(found: Found, starts: Candidates, plan: Plan | None = None) -> Found:
+    """Alternates between the terms and the filter's gains, until the terms stay."""
+    report_progress("Fitting under process noise", 0.7)
+    settings = found.stage.objective.settings.series
+    for _ in range(settings.filter_rounds):
+        source, reference = found
+        objective = Filtering.like(source.objective, reference)
+        models = [reference.model[None], _leaders(source), starts]
+        models = [Candidates.joined(list(map(_bare, models))).distinct()]
+        [stage], _ = search.fit([empty_stage(objective)], models, settings.carry_iterations)
+        found = _weighed(_improved(stage, plan or settings.in_filters))
+        has_stayed = found.stage.best.keys == reference.model.keys == found.weighed.model.keys
+        if has_stayed or not found.weighed.is_random:
+            break
+    return found
+
+
+def _tolerant(found: Found) -> Found:
+    """Where no model is right, a small misfit is not worth the terms that would make it smaller."""
+    stage, settings = found.stage, found.stage.objective.settings.series
+    if not found.weighed.is_misfit:
+        return found
+    criterion = replace(stage.criterion, tolerated=settings.tolerated)
+    stage = replace(stage, criterion=criterion).including(stage.models)
+    if stage.best.loss < settings.tolerated:
+        [stage] = search.shrink([stage], [0], settings.carry_iterations)
+        stage = _improved(replace(stage, expanded={}), settings.in_free_runs)
+    return found._replace(stage=stage)
+
+
+def _bounded(stage: Stage) -> Stage:
+    """If the best model blows up where the data do not, adds the best bounded ones to be had."""
+    objective, settings = stage.objective, stage.objective.settings.series
+    samples = objective.samples
+    if stage.best.loss < settings.solver_error or not samples.stays_in_range:
+        return stage
+    if objective.is_bounded(stage.best[None], samples.guess[0])[0]:
+        return stage
+    [stage] = search.shrink([stage], [0], settings.sketch_iterations)
+    wary = replace(objective, must_stay_bounded=True)
+    tame = replace(Front.empty(wary, stage.criterion), tried=stage.tried).including(stage.models)
+    return stage.including(_improved(tame, settings.in_free_runs).models)
+
+
+def _on_more_data(source: Stage, objective: Shooting, samples: Samples) -> Stage:
+    settings = samples.settings.series
     softer = settings.stiff if objective.weighting.is_noise else settings.firm
     for stiffness in (objective.stiffness, softer, settings.loose):
-        stage = _carried(source, replace(objective, samples=samples, stiffness=stiffness))
-        if _is_a_sound_free_run(stage, source) if stiffness is None else len(stage):
+        stage = _carried(source, wider := replace(objective, samples=samples, stiffness=stiffness))
+        if _is_a_sound_free_run(stage, wider, source) if stiffness is None else len(stage):
             break
-    standing = stage.objective.adopt(objective.guesses.empty()[None], None)
-    [stage], _ = search.fit([stage], [standing], settings.first_iterations)
-    return _improved(stage, settings.on_all_data)
+    return stage
 
 
 def _is_exact(stage: Stage) -> bool:
@@ -97,10 +246,9 @@ def _improved(stage: Stage, plan: Plan) -> Stage:
     return stage
 
 
-def _thresholded(stage: Stage, rng: np.random.Generator) -> Stage:
+def _thresholded(stage: Stage, objective: Shooting, rng: np.random.Generator) -> Stage:
     """REBEL's rounds. The parents are the dense model of each degree, and the best sparse one."""
-    objective, settings = stage.objective, stage.objective.settings
-    sparse = stage.best
+    settings, sparse = objective.settings, stage.best
     dense = objective.guesses.dense(settings.series.most_dense_weights)
     if dense:
         stage = _with_starts(stage, Candidates.joined(dense))
@@ -135,35 +283,36 @@ def _leaders(stage: Stage) -> Candidates:
     return stage.models[places].distinct()
 
 
-def _carried(source: Stage, objective: Shooting) -> Stage:
+def _carried(source: Stage, objective: SeriesObjective, iterations: int | None = None) -> Stage:
     """The source's leaders, refitted directly and, if a free run goes badly, by stiffer joints."""
     settings, leaders = objective.settings, _leaders(source)
-    iterations = settings.series.carry_iterations
+    iterations = iterations or settings.series.carry_iterations
     starts = objective.adopt(leaders, source.objective)
-    [stage], [fits] = search.fit([empty_stage(objective)], [starts], iterations)
+    [stage], [fits] = search.fit(
+        [empty_stage(objective, source.criterion.tolerated)], [starts], iterations
+    )
     is_astray = fits.loss > settings.search.astray * leaders.loss + settings.solver.exact
-    if not (objective.is_free and is_astray.any()):
+    if not (isinstance(objective, Shooting) and objective.is_free and is_astray.any()):
         return stage
     stiffnesses = settings.series.firm, settings.series.stiff, settings.series.rigid
-    ladder = [
-        replace(objective, stiffness=stiffness)
-        for stiffness in stiffnesses
-        if stiffness > (source.objective.stiffness or 0.0)
-    ]
+    before = source.objective.stiffness if isinstance(source.objective, Shooting) else None
+    ladder = [replace(objective, stiffness=own) for own in stiffnesses if own > (before or 0.0)]
     warm, _ = search.warm_up([objective], [leaders[is_astray]], [ladder], [source.objective])
     return search.fit([stage], warm, iterations)[0][0]
 
 
-def _is_a_sound_free_run(stage: Stage, windowed: Stage) -> bool:
+def _is_a_sound_free_run(stage: Stage, free: Shooting, windowed: Stage) -> bool:
     """Whether a whole run follows the data, and is not so sensitive that no search could."""
     if not len(stage):
         return False
-    free, settings = stage.objective, stage.objective.settings.series
+    settings = free.settings.series
     closest = stage.models[stage.models.loss.argmin()]
     in_windows = free.loss_along(free.paths_from(windowed.objective, windowed.best[None])[0])
     standing = free.loss_along(np.nanmean(free.samples.values, axis=0))
     allowed = settings.free_run_loss * in_windows + free.settings.solver.exact
     if not free.weighting.is_noise:
-        allowed += np.min(np.multiply(settings.free_run_misfit, (standing, in_windows)))
+        least, most, multiple = settings.free_run_misfit
+        least *= in_windows > settings.solver_error
+        allowed += np.clip(multiple * in_windows, least * standing, most * standing)
     is_predictable = free.amplification(closest) * closest.loss**0.5 < settings.most_amplification
     return bool(is_predictable and closest.loss < allowed)

@@ -8,7 +8,8 @@ from xai_rebel.core.printing import term_text
 from xai_rebel.fitting.moves import Moves
 from xai_rebel.fitting.population import Candidates, key_of
 from xai_rebel.identification.fit import Term
-from xai_rebel.identification.shooting import Shooting
+from xai_rebel.identification.objective import SeriesObjective
+from xai_rebel.identification.residuals import memory
 from xai_rebel.identification.stages import Stage
 
 # Twice the log-likelihood by which a replacement may fit worse and still count as equal.
@@ -16,11 +17,13 @@ INDISTINGUISHABLE = 4.0
 RIVAL_TERMS = 64
 
 
-def describe_terms(objective: Shooting, model: Candidates, stage: Stage) -> tuple[Term, ...]:
+def describe_terms(objective: SeriesObjective, model: Candidates, stage: Stage) -> tuple[Term, ...]:
     """From the model's neighbours, to first order and with correlated residuals counted once.
 
     Firmness is the model's posterior probability, exp(−score / 2) normalised, among itself and
-    the neighbours that drop or replace the term.
+    the neighbours that drop or replace the term. No probability allows for misfit, which any term
+    may happen to resemble. So if dropping a term adds Δ to the loss, of which M is misfit, its
+    firmness is at most Δ / (Δ + M).
     """
     library, criterion = objective.library, stage.criterion
     moves = Moves.of(objective, model, objective.promising(model, RIVAL_TERMS))
@@ -36,6 +39,8 @@ def describe_terms(objective: Shooting, model: Candidates, stage: Stage) -> tupl
     spreads = stdtrit(freedom, 0.975) * np.sqrt(moves.variances * model.loss / freedom)
     gaps, misfits = _score_gaps(moves, stage), criterion.misfit(moves.losses)
     fits_as_well = misfits < misfits[-1, -1] + INDISTINGUISHABLE
+    misfit = memory(objective.residuals(model), objective.settings.series).max() * model.loss
+    rises = (moves.losses[:-1, -1] - moves.losses[-1, -1]).clip(1e-300)
     terms = []
     for row, weight in enumerate(moves.drops[:-1]):
         equation, value = weight // len(library.terms), float(model.parameters[weight])
@@ -45,10 +50,14 @@ def describe_terms(objective: Shooting, model: Candidates, stage: Stage) -> tupl
         is_rival &= moves.adds // len(library.terms) == equation
         rivals = tuple(text(moves.adds[k]) for k in np.argsort(gaps[row]) if is_rival[k])
         firmness = float(np.exp(-logsumexp(np.append(-gaps[row], 0.0) / 2)))
+        firmness = min(firmness, float(rises[row] / (rises[row] + misfit)))
+        if pinned := float(objective.guesses.pinned[weight]):
+            value, spread, firmness, rivals = pinned, 0.0, 1.0, ()
         # A map is fitted as its change, and printed as its next state.
         value += objective.samples.kind == "map" and text(weight) == name
         interval = value - spread, value + spread
-        terms.append(Term(name, text(weight), value, interval, firmness, rivals))
+        if value:
+            terms.append(Term(name, text(weight), value, interval, firmness, rivals))
     return tuple(terms)
 
 

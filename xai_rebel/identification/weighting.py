@@ -1,11 +1,12 @@
 """How much each sample counts in the loss."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
 from xai_rebel.fitting.samples import Samples
 from xai_rebel.fitting.smoothing import NORMAL_MEDIAN
+from xai_rebel.identification.residuals import persistence
 
 
 @dataclass(frozen=True)
@@ -28,25 +29,26 @@ class Weighting:
     @classmethod
     def from_roughness(cls, samples: Samples) -> "Weighting":
         settings = samples.settings.series
-        pairs = zip(samples.roughness.T, samples.guess.T, strict=True)
+        scale, guess = samples.scale[: samples.measured], samples.guess[:, : samples.measured]
+        pairs = zip(samples.roughness.T[: samples.measured], guess.T, strict=True)
         constant, proportional = np.transpose(
             [_noise_model(*pair, settings.significant) for pair in pairs]
         )
         # Where the sampling is coarse, roughness is mostly signal.
-        noise = np.mean((constant + proportional * samples.guess**2) / samples.scale**2)
+        noise = np.mean((constant + proportional * guess**2) / scale**2)
         if not samples.is_resolved and (samples.kind == "map" or noise > settings.coarse_noise):
             constant, proportional, noise = 0 * constant, 0 * proportional, 0.0
-        misfit = (
-            settings.first_misfit**2 + settings.first_misfit_of_noise * noise
-        ) * samples.scale**2
-        return cls(constant + misfit, proportional, np.ones_like(constant), False, noise)
+        misfit = (settings.first_misfit**2 + settings.first_misfit_of_noise * noise) * scale**2
+        measured = cls(constant + misfit, proportional, np.ones_like(constant), False, noise)
+        return measured._with_hidden(samples)
 
     @classmethod
     def from_residuals(cls, samples: Samples, path: np.ndarray) -> "Weighting":
         """White residuals are noise, modelled per variable; smooth ones are misfit, and pooled."""
-        residuals, settings = samples.values - path, samples.settings.series
-        pooled = np.nanmean((residuals / samples.scale) ** 2) + 1e-12
-        constant, proportional = pooled * samples.scale**2, np.zeros_like(samples.scale)
+        scale, path = samples.scale[: samples.measured], path[:, : samples.measured]
+        residuals, settings = samples.values[:, : samples.measured] - path, samples.settings.series
+        pooled = np.nanmean((residuals / scale) ** 2) + 1e-12
+        constant, proportional = pooled * scale**2, np.zeros_like(scale)
         anchor, first_rows = np.ones_like(constant), samples.bounds[:-1, None] + np.arange(8)
         first_noise = np.sqrt(
             np.mean(samples.roughness.take(first_rows, 0, mode="clip") ** 2, axis=(0, 1))
@@ -60,21 +62,20 @@ class Weighting:
                 anchor[i] = np.clip(
                     constant[i] ** 0.5 / (first_noise[i] + 1e-300), 1, settings.strongest_anchor
                 )
-        return cls(
-            constant,
-            proportional,
-            anchor,
-            persistence(residuals / samples.scale) < settings.white,
-            pooled,
+        is_noise = persistence(residuals / scale) < settings.white
+        return cls(constant, proportional, anchor, is_noise, pooled)._with_hidden(samples)
+
+    def _with_hidden(self, samples: Samples) -> "Weighting":
+        """At the joints of windows, a hidden variable weighs as much as a typical measured one."""
+        count, more = samples.measured, (0, samples.hidden)
+        variances = self.constant + self.proportional * (samples.guess[:, :count] ** 2).mean(0)
+        hidden = np.mean(variances / samples.scale[:count] ** 2) * samples.scale[count:] ** 2
+        return replace(
+            self,
+            constant=np.append(self.constant, hidden),
+            proportional=np.pad(self.proportional, more),
+            anchor=np.pad(self.anchor, more, constant_values=1.0),
         )
-
-
-def persistence(residuals: np.ndarray) -> float:
-    """Correlation of neighbouring residuals: 0 for noise, near 1 for misfit."""
-    jumps = np.diff(residuals, axis=0)
-    if np.isnan(jumps).all():
-        return 0.0
-    return float(1 - np.nanmean(jumps**2) / (2 * np.nanmean(residuals**2) + 1e-300))
 
 
 def _noise_model(

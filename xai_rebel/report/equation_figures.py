@@ -12,6 +12,7 @@ from matplotlib.ticker import FuncFormatter, MaxNLocator, NullFormatter
 
 from xai_rebel.analysis.stability import Stability
 from xai_rebel.core.errors import InputError
+from xai_rebel.core.inputs import bends_of, between
 from xai_rebel.explanation.result import Explanation
 from xai_rebel.identification.fit import Fit
 from xai_rebel.report.stability_figures import phase_portrait
@@ -44,15 +45,18 @@ class _Runs:
             source, truth = "network", result.basis.encode(truth)
             start = truth[0]
         else:
-            # The fit has estimated the first trial's start, which noise and gaps hide.
-            first = truth[truth.isfinite().int().argmax(0), torch.arange(truth.shape[1])]
+            # The fit has estimated the starts, which noise and gaps hide.
+            known = torch.as_tensor(result.states[trial]) if result.states else truth
+            first = known[known.isfinite().int().argmax(0), torch.arange(known.shape[1])]
             source, start = "data", first if trial else result.system.start.cpu()
         # A flow has a course between its samples.
         parts = 1 if result.system.kind == "map" else max(SMOOTH // len(time), 1)
         places = np.arange((len(time) - 1) * parts + 1) / parts
         clock = np.interp(places, np.arange(len(time)), time.numpy())
-        held = data.inputs[trial][places.astype(int)]
-        model = result.system.run(start[None], len(clock), held[None], clock)
+        rows, inputs = places.astype(int), data.inputs[trial][: len(time)].numpy()
+        bends = bends_of(time.numpy(), inputs, result.system.is_smooth)
+        drive = torch.from_numpy(between(inputs, bends, rows, clock - time.numpy()[rows]))
+        model = result.system.run(start[None], len(clock), drive[None], clock)
         return cls(source, time.numpy(), truth.numpy(), clock, model[0].numpy())
 
     def draw(self, axes: Axes, across: int | None, up: int) -> None:
@@ -86,7 +90,8 @@ def run_figure(result: Fit | Explanation, trial: int = 0, variables: int = 6) ->
 
     It shows the first `variables`, and the first 20,000 samples of the trial.
     """
-    runs, names = _Runs.of(result, trial), result.system.names[:variables]
+    runs, names = _Runs.of(result, trial), result.system.names
+    names = names[: min(variables, runs.truth.shape[1])]
     figure = Figure((WIDTH, max(3.2, 0.9 + 0.95 * len(names))), layout="constrained")
     grid = figure.add_gridspec(len(names), 2, width_ratios=(5, 3))
     for k, name in enumerate(names):

@@ -36,12 +36,17 @@ class Subsets:
 
 @dataclass(frozen=True, eq=False)
 class Guesses:
-    """Regressions of one data set on one library. `blank` has no weights, and tuned shapes."""
+    """Regressions of one data set on one library. `blank` has no weights, and tuned shapes.
+
+    `pinned` parameters are zero, except in the equations that define hidden variables. Those
+    equations are the same in every model.
+    """
 
     offer: Offer
     settings: Settings
     blank: np.ndarray
     regressions: list[Regression]
+    pinned: np.ndarray
 
     @classmethod
     def of(
@@ -55,11 +60,16 @@ class Guesses:
         everything = np.ones(len(offer.complexity), bool)
         designs = (form.design(offer.library, blank, everything) for form in forms)
         regressions = [Regression(x, form.targets) for x, form in zip(designs, forms, strict=True)]
-        return cls(offer, settings, blank, regressions)
+        return cls(offer, settings, blank, regressions, np.zeros_like(blank))
 
     @property
     def library(self) -> Library:
         return self.offer.library
+
+    @property
+    def is_defined(self) -> np.ndarray:
+        """Masks the pinned equations."""
+        return self.library.weights(self.pinned).any(1)
 
     @cached_property
     def typical(self) -> np.ndarray:
@@ -81,6 +91,9 @@ class Guesses:
         weights = np.broadcast_to(weights, (len(library.names), len(library.terms)))
         parameters = self.blank.copy()
         library.weights(parameters)[:] = [regression.solve(*row) for row in enumerate(weights)]
+        pinned = library.weights(self.pinned)
+        library.weights(parameters)[self.is_defined] = pinned[self.is_defined]
+        weights = np.where(self.is_defined[:, None], pinned != 0, weights)
         loss = np.array(self.settings.data.first_loss)
         return Candidates(parameters, library.support(weights), np.empty(0), loss)
 
@@ -118,10 +131,12 @@ class Guesses:
 
     def shortlist(self, weights: np.ndarray, count: int) -> np.ndarray:
         """`(equation, term)` mask of the `count` further weights most worth simulating."""
-        if weights.size <= count:
-            return np.ones_like(weights)
+        is_open = np.broadcast_to(~self.is_defined[:, None], weights.shape)
+        if is_open.sum() <= count:
+            return is_open.copy()
         gains = np.array([self.regressions[0].gains(*row) for row in enumerate(weights)])
-        return highest(np.log(gains + self.settings.data.least_gain) - self.offer.complexity, count)
+        merits = np.log(gains + self.settings.data.least_gain) - self.offer.complexity
+        return highest(np.where(is_open, merits, -np.inf), count)
 
     @cached_property
     def _prices(self) -> np.ndarray:

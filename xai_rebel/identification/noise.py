@@ -1,0 +1,159 @@
+"""Weighs noise in the measurements against noise that drives the system, by their likelihood."""
+
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+import numpy as np
+from scipy.optimize import lsq_linear
+
+from xai_rebel.fitting import outliers
+from xai_rebel.fitting.population import Candidates
+from xai_rebel.fitting.settings import SeriesSettings
+from xai_rebel.identification.kalman import Filtered, Tangent
+from xai_rebel.identification.objective import SeriesObjective
+from xai_rebel.identification.residuals import memory
+from xai_rebel.identification.shooting import Shooting
+from xai_rebel.identification.weighting import Weighting
+
+
+@dataclass(frozen=True, eq=False)
+class Weighed:
+    """What one model leaves unexplained, under the better of two accounts.
+
+    One has measurement noise alone. The other has process noise as well, which also stands in for
+    misfit. `filtered` is always the second. The `score` is a deviance plus prices, and compares
+    any models of the same measurements.
+    """
+
+    model: Candidates
+    filtered: Filtered
+    score: float
+    is_driven: bool
+    settings: SeriesSettings
+
+    @cached_property
+    def memory(self) -> np.ndarray:
+        """Per variable, the share of the innovations that is misfit."""
+        return memory(self.filtered.innovations, self.settings) * self.is_driven
+
+    @property
+    def is_misfit(self) -> bool:
+        return bool(self.memory.any())
+
+    @property
+    def is_random(self) -> bool:
+        """Whether true process noise drives the system."""
+        return self.is_driven and not self.is_misfit
+
+    @cached_property
+    def levels(self) -> tuple[np.ndarray, np.ndarray]:
+        """Each measured variable's mean R, and each q. A level that may well be zero is zero."""
+        filtered = self.filtered
+        R, q = filtered.R.mean(0), filtered.q * self.is_driven
+        if self.is_driven:
+            information = filtered.score_and_information()[1]
+            information += np.diag(1e-9 * information.diagonal() + 1e-9)
+            # Twice the inverse of that is the variance of a level's relative error.
+            is_clear = 2 * np.linalg.inv(information).diagonal() < self.settings.clear_level**2
+            R, q = np.split(np.append(R, q) * is_clear, 2)
+        return R[filtered.is_seen.any(0)], q
+
+    def faulty(self, values: np.ndarray, objective: SeriesObjective) -> np.ndarray:
+        """Masks the outliers among `(sample, measured variable)` values."""
+        samples, known, reading = objective.samples, self.filtered, objective.settings.data
+        padded = np.pad(values, [(0, 0), (0, samples.hidden)], constant_values=np.nan)
+        # Tiny errors, as of the solver that made clean data, are no outliers.
+        R = known.R + (reading.least_outlier / reading.outlier_deviations) ** 2
+
+        def surprises(observed: np.ndarray) -> np.ndarray:
+            sizes = Filtered(replace(known.tangent, observed=observed), R, known.q).surprises
+            return np.maximum(np.abs(sizes), self.settings.least_surprise)
+
+        return outliers.peeled(surprises, padded / samples.scale, reading)[:, : samples.measured]
+
+
+def weigh(
+    objective: SeriesObjective, models: Candidates, costs: np.ndarray, refits: bool = True
+) -> Weighed | None:
+    """The best of these fitted models once each has its own noise levels. None if all diverge.
+
+    Smaller models have to compete, because false terms absorb slow process noise.
+    """
+    samples, settings = objective.samples, objective.settings.series
+    path = objective.paths(models[:1])[0]
+    is_open = ~objective.guesses.is_defined
+    price = settings.process_price + is_open.sum() * np.log(np.isfinite(samples.observed).sum())
+    best: Weighed | None = None
+    latest: Filtered | None = None
+    for model, cost in zip(models, costs, strict=True):
+        tangent = Tangent.of(objective, model, path, refits)
+        if tangent and latest is None:
+            # The path comes from another account of the noise, so it is corrected once.
+            latest = _likeliest(_first_guess(objective, tangent, is_open), settings)
+            path = latest.smoothed * samples.scale
+            tangent = Tangent.of(objective, model, path, refits) or tangent
+        if tangent is None or latest is None:
+            continue
+        driven = _likeliest(_started_like(latest, tangent, is_open), settings)
+        accounts = [(driven.deviance + price, True)]
+        # Without process noise the deviance can only be higher.
+        if best is None or driven.deviance + cost < best.score:
+            calm = _likeliest(Filtered(tangent, driven.R, 0 * driven.q), settings)
+            is_exact = isinstance(objective, Shooting) and model.loss < settings.solver_error
+            accounts = (
+                [(driven.deviance, False)] if is_exact else [*accounts, (calm.deviance, False)]
+            )
+        deviance, is_driven = min(accounts)
+        if deviance + cost < (best.score if best else np.inf):
+            best = Weighed(model, driven, deviance + cost, is_driven, settings)
+    return best
+
+
+def _first_guess(objective: SeriesObjective, tangent: Tangent, is_open: np.ndarray) -> Filtered:
+    """The residuals of the path go to the measurements, and its jumps to the process."""
+    samples = objective.samples
+    R = Weighting.from_residuals(samples, tangent.path * samples.scale).precision(samples) ** -2
+    R = R / samples.scale**2
+    return Filtered(tangent, R, _jumps(tangent, R) * is_open)
+
+
+def _started_like(other: Filtered, tangent: Tangent, is_open: np.ndarray) -> Filtered:
+    """The other's levels, or more process noise if this model's steps stray from the path."""
+    same, louder = (
+        Filtered(tangent, other.R, q * is_open)
+        for q in (other.q, np.maximum(other.q, _jumps(tangent, other.R)))
+    )
+    return same if same.deviance <= louder.deviance else louder
+
+
+def _jumps(tangent: Tangent, R: np.ndarray) -> np.ndarray:
+    """A generous q, since the likelihood's slope vanishes where a level is far too low."""
+    per_unit = np.einsum("niii->i", tangent.sources) / len(R)
+    return ((tangent.pushes[..., 0] ** 2).mean(0) + 0.01 * R.mean(0)) / per_unit
+
+
+def _likeliest(here: Filtered, settings: SeriesSettings) -> Filtered:
+    """Newton's method on the levels, with the average information in place of the Hessian."""
+    size, most = len(here.q), settings.noise_stride
+    for _ in range(settings.noise_iterations):
+        score, information = here.score_and_information()
+        if not np.isfinite(information).all() or not np.isfinite(score).all():
+            break
+        information += np.diag(1e-9 * information.diagonal() + 1e-9)
+        root = np.linalg.cholesky(information).T
+        target = np.linalg.solve(root.T, score)
+        step = lsq_linear(root, target, (-1.0, 1 - 1 / most), "bvls").x
+        if step @ score - step @ information @ step / 2 < settings.noise_resolution:
+            break
+        # A lone level is right after one step if its inverse, and not itself, moves by it.
+        factors = np.where(step > 0, 1 / (1 - step), np.maximum(1 + step, 1 / most))
+        lowest = settings.least_variance / here.R.mean(0)
+        for length in (1.0, 0.3):
+            by_R, by_q = np.split(factors**length, [size])
+            there = Filtered(here.tangent, here.R * np.maximum(by_R, lowest), here.q * by_q)
+            if there.deviance < here.deviance:
+                break
+        else:
+            break
+        here = there
+    return here
