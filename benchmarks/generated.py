@@ -1,12 +1,15 @@
 """Random series and networks that no setting was chosen on."""
 
 import itertools
+from typing import NamedTuple
 
 import numpy as np
+import sympy
 import torch
 from common import flow
 
 import xai_rebel as rebel
+from xai_rebel.core import printing
 
 # Sprott's chaotic flows B, C, F, H, N and P (Phys. Rev. E 50, R647).
 SPROTT = [
@@ -55,6 +58,62 @@ def series(count, seed):
                 made.append((system, runs[0] + noise * rng.normal(size=runs[0].shape), runs[1]))
                 break
     return made
+
+
+FAULTS = "process noise", "outliers", "a smooth input"
+
+
+class Measured(NamedTuple):
+    system: rebel.Equations
+    series: np.ndarray
+    inputs: np.ndarray | None
+    faults: list[str]
+    outliers: set[tuple[int, str]]
+
+
+def measured(rng, size, faults, length=600, parts=10):
+    """With 1 to 10% measurement noise. It takes `parts` steps a sample, and is None if it fails."""
+    if size == "chaos":
+        system = flow(SPROTT[rng.integers(len(SPROTT))], 0.3 * rng.normal(size=3), 0.15)
+    else:
+        system = polynomial_flow(rng, size)
+    sides, dt, inputs = printing.to_sympy(system), system.dt, None
+    if "a smooth input" in faults:
+        sides[sympy.Symbol(rng.choice(system.names))] += round(
+            rng.uniform(0.2, 0.8), 2
+        ) * sympy.Symbol("u0")
+        times = dt / parts * (np.arange(length * parts) + 0.5)
+        rates, phases = rng.uniform(0.3, 3, (3, 1)), rng.uniform(0, 6, (3, 1))
+        inputs = (
+            np.sin(rates * times + phases).mean(0),
+            np.sin(rates * dt * np.arange(length) + phases).mean(0),
+        )
+    drives = sympy.symbols("u0,") if inputs else ()
+    fine = rebel.Equations.from_sympy(sides, system.start, dt=dt / parts, inputs=drives)
+    diffusion = rng.choice([0.01, 0.03, 0.1]) * ("process noise" in faults)
+    run = rebel.simulate_sde(
+        fine, diffusion, length * parts, inputs=inputs and inputs[0], substeps=1,
+        seed=int(rng.integers(2**31)),
+    ).states[0].numpy()[::parts]  # fmt: skip
+    if not (np.abs(run).max() < 50 and run.std(0).min() > 0.1):
+        return None
+    series = run + rng.choice([0.01, 0.03, 0.1]) * run.std(0) * rng.normal(size=run.shape)
+    is_faulty = rng.random(run.shape) < 0.005 * ("outliers" in faults)
+    series += (
+        is_faulty * run.std(0) * rng.uniform(1, 10, run.shape) * rng.choice([-1, 1], run.shape)
+    )
+    places = {(int(n), f"x{k}") for n, k in np.argwhere(is_faulty)}
+    return Measured(fine.resampled(dt), series, inputs and inputs[1], faults, places)
+
+
+def measurements(count, seed):
+    """Flows of two to four variables, under every combination of the faults in turn."""
+    for number in range(count):
+        rng, size = np.random.default_rng([seed, number]), [2, 3, "chaos", 2, 4][number % 5]
+        faults = [fault for bit, fault in enumerate(FAULTS) if number >> bit & 1]
+        while (problem := measured(rng, size, faults)) is None:
+            pass
+        yield problem
 
 
 def random_plrnn(rng, units=20):

@@ -49,8 +49,8 @@ def infer_drift(
 
     `y` is `(time, channel)` or a list of such trials, with NaN for a missing value. Noise levels
     and settings of the prior that are left out come from the data. An extended Kalman filter
-    integrates the states out, and outliers are left out. A second fit, without the last `holdout` of each trial, gives the
-    forecast error. For `kind="map"`, f and the diffusion are per step.
+    integrates the states out, and outliers are left out. A second fit, without the last `holdout`
+    of each trial, gives the forecast error. For `kind="map"`, f and the diffusion are per step.
     """
     data, asked = as_trajectories(y, dt, times=times, names=names), prior or HSGP()
     observed = observe(data, kind, readout, start_mean, start_std)

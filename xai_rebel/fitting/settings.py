@@ -149,9 +149,13 @@ class DataSettings:
     escape: float = 100.0
     # Solver steps that a candidate may take per sample, on coarse data and on resolved data.
     step_budgets: tuple[float, float] = (60.0, 12.0)
-    # Rows of the weak form, and the grids on which a shape constant is first looked for.
+    # Rows of the weak form. A shape constant is first looked for on a grid, then by Brent's steps.
     regression_rows: int = 1500
-    shape_grids: tuple[int, ...] = (16, 7, 7)
+    shape_grid: int = 12
+    shape_steps: int = 9
+    # It is also tuned without the quadratic terms if, on the grid, it leaves less than this
+    # multiple of their misfit.
+    shape_promise: float = 10.0
     # Best subsets: the most terms in an equation, and the beam for small and for large libraries,
     # which have this many weights or more.
     largest_equation: int = 12
@@ -230,13 +234,15 @@ class SeriesSettings:
     filter_rounds: int = 3
     # An input that looks smooth is held if that gains this much deviance.
     holding_price: float = 4.0
-    # Hidden variables are tried for at most so many measured ones, if these leave the first share
-    # of the variance unexplained beyond noise. For a lone variable, the second share suffices.
+    # Hidden variables are tried for at most so many measured ones, if cubic terms in these leave
+    # this share of some variable's rate unexplained.
     most_measured: int = 4
-    unexplained_for_hidden: tuple[float, float] = (0.1, 1e-4)
-    # They must gain this much deviance and, if misfit remains, leave this share of the error.
+    unexplained_rate: float = 0.15
+    # They must gain this much deviance and, if misfit remains, leave this share of the error. Below
+    # the third figure an error does not count, and they must give shorter equations.
     hidden_price: float = 10.0
     hidden_error_share: float = 0.25
+    negligible_error: float = 1e-4
     # The weight of the residual that holds the definition of a hidden variable in place.
     pinning: float = 100.0
     # Prices beyond the extended BIC's: per squared degree, for a term other than a monomial, and
@@ -272,7 +278,7 @@ class SeriesSettings:
     # variance, and within them the third figure times the windows' loss.
     most_amplification: float = 100.0
     free_run_loss: float = 2.0
-    free_run_misfit: tuple[float, float, float] = (0.05, 0.2, 1e3)
+    free_run_misfit: tuple[float, float, float] = (0.05, 0.1, 1e3)
     # The models that the final choice weighs, and the score that one forfeits by blowing up, by
     # missing the data's attractor, or by needing a more exact start than the data give.
     finalists: int = 8

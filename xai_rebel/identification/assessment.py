@@ -36,7 +36,8 @@ def assess(outcome: Outcome, data: Trajectories, options: dict[str, Any], seed: 
     models, chosen = final.models[places][kept], kept.index(0)
     accurate, polished = _polished(final, models[chosen])
     if polished.keys != weighed.model.keys:
-        weighed = weigh(accurate, polished[None], np.zeros(1)) or weighed
+        path = accurate.paths(polished[None])[0]
+        weighed = weigh(accurate, polished[None], path, weighed.filtered)
     if polished.keys == weighed.model.keys:
         judge = Judge.of(accurate, replace(weighed, model=polished), data)
     unseen = _held_out_errors(trained, final, judge, models, chosen, is_best=winner == 0)

@@ -23,7 +23,9 @@ def ranked(trained: Stage, final: Stage, judge: Judge) -> np.ndarray:
         return finalists
     [error], [is_wild] = _measured(trained, final, judge, finalists[:1])
     share, margin = settings.outrun
-    if final.models.loss[finalists[0]] < settings.solver_error or (error < margin and not is_wild):
+    if final.models.loss[finalists[0]] < settings.solver_error or (
+        share * error < margin and not is_wild
+    ):
         return finalists
     places = np.array(list(dict.fromkeys([*finalists, *sorted(final.by_size().values())])))
     errors, are_wild = _measured(trained, final, judge, places)

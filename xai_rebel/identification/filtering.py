@@ -22,6 +22,7 @@ from xai_rebel.identification.objective import SeriesObjective
 @dataclass(frozen=True, eq=False)
 class Filtering(SeriesObjective):
     reference: Filtered
+    is_misfit: bool = False
 
     @classmethod
     def like(cls, objective: SeriesObjective, weighed: Weighed) -> "Filtering":
@@ -30,11 +31,19 @@ class Filtering(SeriesObjective):
         if weighed.is_misfit:
             least = objective.settings.series.tolerated * reference.changes * (reference.q > 0)
             reference = Filtered(reference.tangent, reference.R, reference.q + least)
-        return cls(objective.samples, objective.guesses, reference)
+        return cls(objective.samples, objective.guesses, reference, weighed.is_misfit)
 
     @cached_property
     def noise(self) -> float:  # type: ignore[override]
         return float(self._variances.mean())
+
+    def independent_samples(self, model: Candidates) -> float:
+        """Misfit is a function of the state, so it is news only once the state has moved on."""
+        count, samples = super().independent_samples(model), self.samples
+        if not self.is_misfit:
+            return count
+        fewest = self.settings.series.fewest_per_variable * len(samples.scale)
+        return min(count, max(self.reference.is_seen.sum() / (2 * samples.window), fewest))
 
     def work(self, columns: np.ndarray) -> np.ndarray:
         # A correction costs about half a step.

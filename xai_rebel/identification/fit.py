@@ -76,7 +76,7 @@ class HeldOut:
 
 @dataclass(frozen=True)
 class NoiseFound:
-    """The standard deviation of each measurement, and σ in dx = f dt + σ dW or, for a map, per step.
+    """Each measurement's standard deviation, and σ in dx = f dt + σ dW or, for a map, per step.
 
     `misfit` is about the share of the forecast errors that earlier ones predict, which for noise is
     zero. Data are resolved if they move little between samples.
@@ -141,7 +141,12 @@ class Fit(OnAFront[Solution]):
             return "untrusted"
         is_tested = not held_out.barely_moves and self.held_out_error <= 0.9 * held_out.baseline
         is_close = max(error, self.held_out_error) <= min(FAITHFUL + held_out.noise, ROUGH)
-        return "trusted" if is_close and is_tested and self.model.is_bounded else "sketch"
+        # Restarts are fair to the right equations under chaos or noise, but would hide misfit.
+        is_right = not (self.noise and self.noise.misfit)
+        is_sound = is_right or (self.model.run_error or 0.0) <= FAITHFUL + held_out.noise
+        return (
+            "trusted" if is_close and is_tested and is_sound and self.model.is_bounded else "sketch"
+        )
 
     @cached_property
     def solver_gap(self) -> float | None:

@@ -89,7 +89,7 @@ def extensions(needs: np.ndarray, may_be_forced: bool) -> list[Extension]:
 
 
 def periodic_force(samples: Samples) -> Terms:
-    """A sine and cosine of time, near the strongest line in what the state leaves of the last rate."""
+    """A sine and cosine of time, near the strongest line in what the state leaves of a rate."""
     states = (samples.guess - samples.guess.mean(0)) / samples.scale
     design, rates = PolynomialFeatures(3).fit_transform(states), _derived(samples, states[:, -1])
     trial = max(samples.trials, key=lambda own: own.stop - own.start)

@@ -6,6 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from xai_rebel.core import terms as families
+from xai_rebel.core.front import FAITHFUL
 from xai_rebel.core.progress import report_progress
 from xai_rebel.core.terms import Offer, Terms
 from xai_rebel.core.trajectories import Trajectories
@@ -69,7 +70,9 @@ class Question:
         trained = attempt.found.stage.objective.samples
         whole = samples.without(unseen).interpolating(trained.is_smooth)
         final = stages.extend(attempt.found, attempt.extension.applied_to(whole))
-        return Outcome(attempt, final, final.weighed.faulty(samples.values, final.stage.objective))
+        faulty = final.weighed.faulty(samples.values, final.stage.objective)
+        # Equations that miss part of the signal cannot accuse a sample on their own.
+        return Outcome(attempt, final, faulty & unseen if final.weighed.is_misfit else faulty)
 
     def _attempt(self, samples: Samples, extension: Extension) -> Attempt:
         report_progress("Adding hidden variables" if extension.sources else "Regression", 0.0)
@@ -90,54 +93,60 @@ class Question:
         if self.hidden == 0 or (self.hidden is None and not _is_wanting(best.found)):
             return best
         may_be_forced = samples.kind == "flow" and not self.terms and not samples.inputs.size
-        for extension in extensions(_needs(best.found), may_be_forced):
+        horizon = samples.settings.series.windows_per_horizon * samples.window
+        for extension in extensions(_unexplained_rates(best.found), may_be_forced):
             if self.hidden not in (None, len(extension.sources)):
                 continue
             rival, is_due = self._attempt(samples, extension), bool(self.hidden)
-            if (is_due and not best.extension.sources) or _pays(rival.found, best.found):
+            if (is_due and not best.extension.sources) or _pays(rival.found, best.found, horizon):
                 best = rival
-            if not best.found.weighed.is_misfit:
+            if not (best.found.weighed.is_misfit and rival.found.weighed.is_misfit):
                 break
         return best
 
 
-def _unexplained(found: Found) -> float:
+def _unexplained(found: Found, horizon: int) -> float:
     """The error of runs through the training samples, beyond the noise of the measurements."""
-    objective, filtered = found.stage.objective, found.weighed.filtered
-    samples, path = objective.samples, objective.paths(found.stage.best[None])[0]
+    objective, best = found.stage.objective, found.stage.best[None]
+    samples, path = objective.samples, objective.paths(best)[0]
     states = np.hstack([samples.guess[:, : samples.measured], path[:, samples.measured :]])
-    horizon = samples.settings.series.windows_per_horizon * samples.window
-    runs = holdout.Runs(samples, objective.library, states)
-    [error] = runs.errors(found.stage.best[None], samples.trials, horizon)
-    return float(error - filtered.R[:, : samples.measured].mean())
+    [error] = holdout.Runs(samples, objective.library, states).errors(best, samples.trials, horizon)
+    return float(error - found.weighed.levels[0].mean())
+
+
+def _unexplained_rates(found: Found) -> np.ndarray:
+    """For each variable, the share of its rate of change that is no cubic function of the state."""
+    guesses = found.stage.objective.guesses
+    regression, terms = guesses.regressions[-1], guesses.simple_terms(3)
+    return np.array([regression.misfit(k, terms) for k in range(len(guesses.library.names))])
 
 
 def _is_wanting(found: Found) -> bool:
     """Whether the measured variables may not be the whole state.
 
-    A lone variable is held to more, since a flow can imitate any stretch on which it is monotone.
+    A flow in one variable can imitate any stretch on which that is monotone, given enough terms.
+    So a lone variable has to be explained down to the noise, and briefly.
     """
-    samples, weighed = found.stage.objective.samples, found.weighed
-    settings, is_lone = samples.settings.series, samples.measured == 1
-    if samples.measured > settings.most_measured:
-        return False
-    has_more = weighed.is_misfit or (is_lone and weighed.is_driven)
-    return has_more and _unexplained(found) > settings.unexplained_for_hidden[is_lone]
+    (stage, weighed), samples = found, found.stage.objective.samples
+    settings = samples.settings.series
+    if samples.measured == 1:
+        return weighed.is_driven or stage.sizes[0] >= settings.plainly_sparse
+    return (
+        samples.measured <= settings.most_measured
+        and weighed.is_misfit
+        and _unexplained_rates(found).max() > settings.unexplained_rate
+        and _unexplained(found, settings.windows_per_horizon * samples.window) > FAITHFUL
+    )
 
 
-def _needs(found: Found) -> np.ndarray:
-    """Per variable, the share of its changes that is misfit."""
-    filtered = found.weighed.filtered
-    return filtered.q / filtered.changes * (found.weighed.memory + 1e-3)
-
-
-def _pays(rival: Found, best: Found) -> bool:
+def _pays(rival: Found, best: Found, horizon: int) -> bool:
     """Any smooth misfit shrinks in the deviance when a derivative is added, so runs must agree."""
     objective = rival.stage.objective
     settings = objective.settings.series
     has_terms = rival.weighed.model.support.sum() > np.count_nonzero(objective.guesses.pinned)
     if not has_terms or rival.weighed.score + settings.hidden_price > best.weighed.score:
         return False
-    return not rival.weighed.is_misfit or (
-        _unexplained(rival) < settings.hidden_error_share * _unexplained(best)
-    )
+    before, is_right = _unexplained(best, horizon), not rival.weighed.is_misfit
+    if before < settings.negligible_error:
+        return is_right and rival.stage.sizes[0] < best.stage.sizes[0]
+    return is_right or _unexplained(rival, horizon) < settings.hidden_error_share * before

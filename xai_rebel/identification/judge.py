@@ -37,7 +37,7 @@ class Judge:
 
     @classmethod
     def of(cls, objective: SeriesObjective, weighed: Weighed, data: Trajectories) -> "Judge":
-        """Runs are whole where the fit was, and otherwise as long as chaos and noise let them be."""
+        """Runs are whole where the fit was, and else as long as chaos and noise let them be."""
         samples, settings = objective.samples, objective.settings.series
         horizon = int(np.diff(samples.bounds).max()) - 1
         if not objective.is_free:
@@ -180,7 +180,7 @@ def _states(objective: SeriesObjective, weighed: Weighed) -> np.ndarray:
         # A filter knows nothing yet at the start of a trial.
         firsts = samples.bounds[:-1]
         states[firsts] = weighed.filtered.smoothed[firsts] * samples.scale
-    elif weighed.is_driven or not samples.is_resolved:
+    elif weighed.is_driven or not (samples.is_resolved or objective.is_free):
         states[:, : samples.measured] = samples.guess[:, : samples.measured]
     is_exact = weighed.levels[0] < objective.settings.series.solver_error
     is_kept = np.pad(is_exact, (0, samples.hidden)) & ~np.isnan(samples.values)

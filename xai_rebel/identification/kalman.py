@@ -36,9 +36,9 @@ class Tangent:
 
     @classmethod
     def of(
-        cls, objective: SeriesObjective, model: Candidates, path: np.ndarray, refits: bool
+        cls, objective: SeriesObjective, model: Candidates, path: np.ndarray
     ) -> "Tangent | None":
-        """None if a step diverges. Unless it `refits`, the parameters are taken as known."""
+        """None if a step diverges."""
         samples, tolerance = objective.samples, objective.settings.series.final_tolerance
         scale, size = samples.scale, len(samples.scale)
         rows = np.delete(np.arange(len(path)), samples.bounds[1:] - 1)
@@ -50,13 +50,13 @@ class Tangent:
             samples.inputs,
             rollout.scheme_for(samples.kind, tolerance),
             samples.limits(tolerance),
-            "all" if refits else "start",
+            "all",
             bends=samples.bends,
         )
         ends = on_host(runs)[1::2] / scale[:, None]
         if not np.isfinite(ends).all():
             return None
-        is_free = (objective.guesses.pinned == 0)[model.support] if refits else []
+        is_free = (objective.guesses.pinned == 0)[model.support]
         columns = np.append(0, 1 + size + np.flatnonzero(is_free))
         Phi, pushes = np.zeros((len(path), size, size)), np.zeros((len(path), size, len(columns)))
         Phi[rows], pushes[rows] = ends[..., 1 : 1 + size] * scale, ends[..., columns]

@@ -7,6 +7,7 @@ import numpy as np
 from scipy.optimize import lsq_linear
 
 from xai_rebel.fitting import outliers
+from xai_rebel.fitting.criterion import ExtendedBIC
 from xai_rebel.fitting.population import Candidates
 from xai_rebel.fitting.settings import SeriesSettings
 from xai_rebel.identification.kalman import Filtered, Tangent
@@ -59,7 +60,7 @@ class Weighed:
         return R[filtered.is_seen.any(0)], q
 
     def faulty(self, values: np.ndarray, objective: SeriesObjective) -> np.ndarray:
-        """Masks the outliers among `(sample, measured variable)` values."""
+        """Masks the `(sample, measured variable)` values that this model cannot account for."""
         samples, known, reading = objective.samples, self.filtered, objective.settings.data
         padded = np.pad(values, [(0, 0), (0, samples.hidden)], constant_values=np.nan)
         # Tiny errors, as of the solver that made clean data, are no outliers.
@@ -73,40 +74,41 @@ class Weighed:
 
 
 def weigh(
-    objective: SeriesObjective, models: Candidates, costs: np.ndarray, refits: bool = True
-) -> Weighed | None:
-    """The best of these fitted models once each has its own noise levels. None if all diverge.
+    objective: SeriesObjective, models: Candidates, path: np.ndarray, known: Filtered | None = None
+) -> Weighed:
+    """The best of these fitted models once each has its own noise levels.
 
-    Smaller models have to compete, because false terms absorb slow process noise.
+    Smaller models have to compete with the first, because false terms absorb slow process noise.
+    `path` is a first estimate of the states, and `known` one of the levels on the same samples.
     """
-    samples, settings = objective.samples, objective.settings.series
-    path = objective.paths(models[:1])[0]
-    is_open = ~objective.guesses.is_defined
-    price = settings.process_price + is_open.sum() * np.log(np.isfinite(samples.observed).sum())
+    samples, settings, guesses = objective.samples, objective.settings.series, objective.guesses
+    is_open, count = ~guesses.is_defined, np.isfinite(samples.observed).sum()
+    process_price = settings.process_price + is_open.sum() * np.log(count)
+    criterion = ExtendedBIC(guesses.offer, objective.settings, count, count)
     best: Weighed | None = None
-    latest: Filtered | None = None
-    for model, cost in zip(models, costs, strict=True):
-        tangent = Tangent.of(objective, model, path, refits)
-        if tangent and latest is None:
-            # The path comes from another account of the noise, so it is corrected once.
-            latest = _likeliest(_first_guess(objective, tangent, is_open), settings)
-            path = latest.smoothed * samples.scale
-            tangent = Tangent.of(objective, model, path, refits) or tangent
-        if tangent is None or latest is None:
+    for model, cost in zip(models, criterion.cost(models.support), strict=True):
+        if (tangent := Tangent.of(objective, model, path)) is None:
             continue
-        driven = _likeliest(_started_like(latest, tangent, is_open), settings)
-        accounts = [(driven.deviance + price, True)]
+        known = known or _first_guess(objective, tangent, is_open)
+        driven = _likeliest(_started_like(known, tangent, is_open), settings)
+        if best is None:
+            # The path comes from another account of the noise, so it is corrected once.
+            path = driven.smoothed * samples.scale
+            tangent = Tangent.of(objective, model, path) or tangent
+            known = driven = _likeliest(Filtered(tangent, driven.R, driven.q), settings)
+        own = Weighed(model, driven, driven.deviance + cost + process_price, True, settings)
+        if best is None and isinstance(objective, Shooting) and model.loss < settings.solver_error:
+            return replace(own, score=driven.deviance + cost, is_driven=False)
         # Without process noise the deviance can only be higher.
         if best is None or driven.deviance + cost < best.score:
-            calm = _likeliest(Filtered(tangent, driven.R, 0 * driven.q), settings)
-            is_exact = isinstance(objective, Shooting) and model.loss < settings.solver_error
-            accounts = (
-                [(driven.deviance, False)] if is_exact else [*accounts, (calm.deviance, False)]
-            )
-        deviance, is_driven = min(accounts)
-        if deviance + cost < (best.score if best else np.inf):
-            best = Weighed(model, driven, deviance + cost, is_driven, settings)
-    return best
+            calm = _likeliest(Filtered(tangent, driven.R, 0 * driven.q), settings).deviance + cost
+            own = replace(own, score=calm, is_driven=False) if calm <= own.score else own
+        if best is None and own.is_misfit:
+            return own  # Deviances mean too little for it to be worth comparing them.
+        if best is None or own.score < best.score:
+            best = own
+    # A model without terms has no step that could fail.
+    return best or weigh(objective, objective.adopt(guesses.empty()[None], None), samples.guess)
 
 
 def _first_guess(objective: SeriesObjective, tangent: Tangent, is_open: np.ndarray) -> Filtered:

@@ -49,7 +49,7 @@ def train(samples: Samples, guesses: Guesses, rng: np.random.Generator) -> Found
     for column in np.flatnonzero(samples.is_smooth):
         known = found.stage.objective.samples
         held = known.interpolating(known.is_smooth & (np.arange(len(known.is_smooth)) != column))
-        starts = Candidates.joined([_bare(_leaders(own)) for own in (windowed, found.stage)])
+        starts = _bare(_leaders(windowed), _leaders(found.stage))
         stage = _with_starts(empty_stage(_first_objective(held, guesses)), starts)
         rival = tighten(_improved(stage, settings.in_windows))
         if rival.weighed.score + settings.holding_price < found.weighed.score:
@@ -79,45 +79,52 @@ def discover(samples: Samples, guesses: Guesses, rng: np.random.Generator) -> St
 
 def tighten(windowed: Stage) -> Found:
     """Goes on with the objective that suits what the windows have left."""
-    found = _weighed(windowed)
-    if not found.weighed.is_random:
-        stage = _without_process_noise(windowed)
-        # A better model leaves less to explain, so process noise that was not needed stays so.
-        found = (
-            _weighed(stage)
-            if found.weighed.is_driven or not _same(stage, windowed)
-            else Found(stage, replace(found.weighed, model=stage.best))
-        )
-        if not found.weighed.is_driven or (found.weighed.is_misfit and stage.objective.is_free):
-            return _tolerant(found)
-    found = _filtered(found, _first_starts(windowed.objective.guesses))
+    guesses, settings = windowed.objective.guesses, windowed.objective.settings.series
+    stage, weighed = windowed, _weighed(windowed, settings.smaller_rivals)
+    if not weighed.is_random:
+        stage = _without_process_noise(windowed, weighed.is_misfit)
+        if stage.best.keys != weighed.model.keys:
+            weighed = _weighed(stage, settings.smaller_rivals, weighed)
+        if not weighed.is_driven or (weighed.is_misfit and stage.objective.is_free):
+            return _tolerant(Found(stage, weighed))
+    linear = guesses.model(guesses.simple_terms(1))
+    starts = _bare(_leaders(stage), _leaders(windowed), guesses.empty(), linear)
+    found = _filtered(
+        stage.objective, weighed, starts, settings.in_filters, settings.smaller_rivals
+    )
     if found.weighed.is_driven:
         return found
-    return _weighed(_without_process_noise(_carried(found.stage, windowed.objective)))
+    # What passed for process noise was a term that the windows had not found.
+    stage = _without_process_noise(_carried(found.stage, windowed.objective), False)
+    return Found(stage, _weighed(stage, 0, found.weighed))
 
 
 def extend(source: Found, samples: Samples) -> Found:
-    """Continues a finished search on more data, with softer joints if it must."""
+    """Continues a finished search on more data."""
     report_progress("Refitting on all the data", 0.85)
     objective, settings = source.stage.objective, samples.settings.series
-    empty = objective.guesses.empty()[None]
+    empty, plan = objective.guesses.empty()[None], settings.on_all_data
+    starts = _bare(_leaders(source.stage), empty)
     if isinstance(objective, Shooting):
-        stage = _on_more_data(source.stage, objective, samples)
-        [stage], _ = search.fit(
-            [stage], [stage.objective.adopt(empty, None)], settings.first_iterations
-        )
+        stage = _on_more_data(source, objective, samples)
+        standing = stage.objective.adopt(empty, None)
+        [stage], _ = search.fit([stage], [standing], settings.first_iterations)
         # A record that was searched in short pieces may show slow process noise only now.
-        if (
-            len(samples.values) > settings.most_searched
-            and (found := _weighed(stage)).weighed.is_random
-        ):
-            return _filtered(found, empty, settings.on_all_data)
-        stage = _bounded(_improved(stage, settings.on_all_data))
-        return _weighed(stage, rivals=0)
-    stage = _carried(source.stage, _first_objective(samples, objective.guesses), iterations=1)
-    starts = Candidates.joined([_bare(_leaders(source.stage)), empty])
-    found = _filtered(_weighed(stage, rivals=0), starts, settings.on_all_data)
-    return _weighed(_bounded(found.stage), rivals=0)
+        is_long = len(samples.values) > settings.most_searched and not source.weighed.is_misfit
+        weighed = _weighed(stage) if is_long else None
+        is_random = weighed is not None and weighed.is_random
+        stage = stage if is_random else _improved(stage, plan)
+    else:
+        wider, best = _first_objective(samples, objective.guesses), source.stage.best[None]
+        path = wider.paths_from(objective, best)[0]
+        weighed, is_random = weigh(wider, best.with_loss(np.ones(1)), path), True
+        stage = empty_stage(wider)
+    if weighed and is_random:
+        stage, weighed = _filtered(stage.objective, weighed, starts, plan)
+    stage = _bounded(stage)
+    if weighed is None or weighed.model.keys != stage.best.keys:
+        weighed = _weighed(stage, 0, weighed)
+    return Found(stage, replace(weighed, model=stage.best))
 
 
 def _first_objective(samples: Samples, guesses: Guesses) -> Shooting:
@@ -126,65 +133,51 @@ def _first_objective(samples: Samples, guesses: Guesses) -> Shooting:
     )
 
 
-def _first_starts(guesses: Guesses) -> Candidates:
-    return Candidates.joined([guesses.empty(), guesses.model(guesses.simple_terms(1))])
+def _bare(*groups: Candidates) -> Candidates:
+    """The distinct models of several objectives, without what those fitted beside them."""
+    parts = [replace(own, nuisance=np.empty((*np.shape(own.loss), 0))) for own in groups]
+    return Candidates.joined(parts).distinct()
 
 
-def _bare(models: Candidates) -> Candidates:
-    return replace(models, nuisance=np.empty((len(models), 0)))
-
-
-def _same(first: Stage, second: Stage) -> bool:
-    return first.best.keys == second.best.keys
-
-
-def _weighed(stage: Stage, rivals: int | None = None) -> Found:
-    """With the noise of the best model, or of a smaller one that does better with its own."""
-    objective, settings, sizes = stage.objective, stage.objective.settings.series, stage.by_size()
-    smaller = [place for size, place in sizes.items() if size < stage.sizes[0]][::-1]
-    if rivals is None:
-        rivals = settings.smaller_rivals * (stage.best.loss > settings.solver_error)
-    models = stage.models[[0, *smaller[:rivals]]]
-    empty = objective.adopt(objective.guesses.empty()[None], None)
+def _weighed(stage: Stage, rivals: int = 0, known: Weighed | None = None) -> Weighed:
+    """The noise of the best model, unless a smaller one or none at all does better with its own."""
+    objective = stage.objective
+    smaller = [place for size, place in stage.by_size().items() if size < stage.sizes[0]]
+    models = stage.models[[0, *smaller[::-1][:rivals]]]
     if rivals:
+        empty = objective.adopt(objective.guesses.empty()[None], None)
         models = Candidates.joined([models, empty]).distinct()
-    # Prices are those of white residuals, whatever this stage has made of its own.
-    cost = empty_stage(objective).criterion.cost
-    weighed = weigh(objective, models, cost(models.support))
-    weighed = weighed or weigh(objective, empty, cost(empty.support))
-    assert weighed, "a model without terms cannot diverge"
-    return Found(stage, weighed)
+    return weigh(objective, models, objective.paths(models[:1])[0], known and known.filtered)
 
 
-def _without_process_noise(source: Stage) -> Stage:
+def _without_process_noise(source: Stage, is_misfit: bool) -> Stage:
     """Weighs the samples by the noise now seen, and moves to free runs unless they are chaotic."""
     report_progress("Fitting free runs", 0.7)
     samples, guesses = source.objective.samples, source.objective.guesses
     settings = samples.settings.series
     weighting = Weighting.from_residuals(samples, source.objective.paths(source.best[None])[0])
-    stage = _carried(source, free := Shooting(samples, guesses, weighting, None))
-    if _is_a_sound_free_run(stage, free, source):
+    free = Shooting(samples, guesses, weighting, None)
+    if stage := _in_free_runs(source, free, is_misfit):
         return _improved(stage, settings.in_free_runs)
     stiffness = settings.stiff if weighting.is_noise else settings.firm
     stage = _carried(source, replace(free, stiffness=stiffness))
-    return _improved(stage, settings.in_stiff_windows)
+    return stage if is_misfit else _improved(stage, settings.in_stiff_windows)
 
 
-def _filtered(found: Found, starts: Candidates, plan: Plan | None = None) -> Found:
+def _filtered(
+    objective: SeriesObjective, weighed: Weighed, starts: Candidates, plan: Plan, rivals: int = 0
+) -> Found:
     """Alternates between the terms and the filter's gains, until the terms stay."""
     report_progress("Fitting under process noise", 0.7)
-    settings = found.stage.objective.settings.series
+    settings = objective.settings.series
     for _ in range(settings.filter_rounds):
-        source, reference = found
-        objective = Filtering.like(source.objective, reference)
-        models = [reference.model[None], _leaders(source), starts]
-        models = [Candidates.joined(list(map(_bare, models))).distinct()]
-        [stage], _ = search.fit([empty_stage(objective)], models, settings.carry_iterations)
-        found = _weighed(_improved(stage, plan or settings.in_filters))
-        has_stayed = found.stage.best.keys == reference.model.keys == found.weighed.model.keys
-        if has_stayed or not found.weighed.is_random:
+        reference, stage = weighed.model, empty_stage(Filtering.like(objective, weighed))
+        [stage], _ = search.fit([stage], [_bare(reference, starts)], settings.carry_iterations)
+        stage = _improved(stage, plan)
+        weighed, starts = _weighed(stage, rivals, weighed), _bare(_leaders(stage), starts[-2:])
+        if stage.best.keys == reference.keys == weighed.model.keys or not weighed.is_random:
             break
-    return found
+    return Found(stage, weighed)
 
 
 def _tolerant(found: Found) -> Found:
@@ -214,12 +207,32 @@ def _bounded(stage: Stage) -> Stage:
     return stage.including(_improved(tame, settings.in_free_runs).models)
 
 
-def _on_more_data(source: Stage, objective: Shooting, samples: Samples) -> Stage:
-    settings = samples.settings.series
+def _in_free_runs(source: Stage, free: Shooting, is_misfit: bool) -> Stage | None:
+    """The source's models as free runs, or None if no such run follows the data."""
+    stage, guesses, settings = _carried(source, free), free.guesses, free.settings.series
+    if is_misfit and not _is_a_sound_free_run(stage, free, source, is_misfit):
+        # Terms that mend a misfit within windows can ruin a whole run, so simpler starts get a try.
+        places = list(source.by_size(guesses.tiers()[0]).values())[-settings.carried :]
+        dense = [
+            key for model in guesses.dense(settings.most_dense_weights)[:2] for key in model.keys
+        ]
+        places += [source.places[key] for key in dense if key in source.places]
+        stage = stage.including(_carried(source, free, source.models[places].distinct()).models)
+        if len(stage):
+            [stage] = search.shrink(
+                [stage], [stage.models.loss.argmin()], settings.carry_iterations
+            )
+    return stage if _is_a_sound_free_run(stage, free, source, is_misfit) else None
+
+
+def _on_more_data(source: Found, objective: Shooting, samples: Samples) -> Stage:
+    """With softer joints if it must."""
+    settings, wider = samples.settings.series, replace(objective, samples=samples)
+    if wider.is_free and (stage := _in_free_runs(source.stage, wider, source.weighed.is_misfit)):
+        return stage
     softer = settings.stiff if objective.weighting.is_noise else settings.firm
-    for stiffness in (objective.stiffness, softer, settings.loose):
-        stage = _carried(source, wider := replace(objective, samples=samples, stiffness=stiffness))
-        if _is_a_sound_free_run(stage, wider, source) if stiffness is None else len(stage):
+    for stiffness in (objective.stiffness or softer, settings.loose):
+        if len(stage := _carried(source.stage, replace(wider, stiffness=stiffness))):
             break
     return stage
 
@@ -283,10 +296,10 @@ def _leaders(stage: Stage) -> Candidates:
     return stage.models[places].distinct()
 
 
-def _carried(source: Stage, objective: SeriesObjective, iterations: int | None = None) -> Stage:
+def _carried(source: Stage, objective: SeriesObjective, leaders: Candidates | None = None) -> Stage:
     """The source's leaders, refitted directly and, if a free run goes badly, by stiffer joints."""
-    settings, leaders = objective.settings, _leaders(source)
-    iterations = iterations or settings.series.carry_iterations
+    settings, leaders = objective.settings, _leaders(source) if leaders is None else leaders
+    iterations = settings.series.carry_iterations
     starts = objective.adopt(leaders, source.objective)
     [stage], [fits] = search.fit(
         [empty_stage(objective, source.criterion.tolerated)], [starts], iterations
@@ -301,18 +314,22 @@ def _carried(source: Stage, objective: SeriesObjective, iterations: int | None =
     return search.fit([stage], warm, iterations)[0][0]
 
 
-def _is_a_sound_free_run(stage: Stage, free: Shooting, windowed: Stage) -> bool:
+def _is_a_sound_free_run(stage: Stage, free: Shooting, windowed: Stage, is_misfit: bool) -> bool:
     """Whether a whole run follows the data, and is not so sensitive that no search could."""
     if not len(stage):
         return False
     settings = free.settings.series
-    closest = stage.models[stage.models.loss.argmin()]
     in_windows = free.loss_along(free.paths_from(windowed.objective, windowed.best[None])[0])
     standing = free.loss_along(np.nanmean(free.samples.values, axis=0))
     allowed = settings.free_run_loss * in_windows + free.settings.solver.exact
-    if not free.weighting.is_noise:
+    if is_misfit or not free.weighting.is_noise:
         least, most, multiple = settings.free_run_misfit
         least *= in_windows > settings.solver_error
         allowed += np.clip(multiple * in_windows, least * standing, most * standing)
-    is_predictable = free.amplification(closest) * closest.loss**0.5 < settings.most_amplification
-    return bool(is_predictable and closest.loss < allowed)
+    # Under misfit, the closest model may owe its fit to an instability that the others lack.
+    places = list(stage.by_size().values()) if is_misfit else [stage.models.loss.argmin()]
+    return any(
+        model.loss < allowed
+        and free.amplification(model) * model.loss**0.5 < settings.most_amplification
+        for model in stage.models[places]
+    )

@@ -12,6 +12,7 @@ from xai_rebel.fitting.population import Candidates
 from xai_rebel.fitting.samples import Samples
 from xai_rebel.fitting.settings import Settings
 from xai_rebel.fitting.starts.regression import Regression, WeakForm
+from xai_rebel.fitting.starts.shapes import tuned_shapes
 
 
 def weak_forms(samples: Samples) -> list[WeakForm]:
@@ -56,7 +57,7 @@ class Guesses:
         settings: Settings,
         blank: np.ndarray | None = None,
     ) -> "Guesses":
-        blank = forms[0].tuned_shapes(offer) if blank is None else blank
+        blank = tuned_shapes(forms[0], offer, settings.data) if blank is None else blank
         everything = np.ones(len(offer.complexity), bool)
         designs = (form.design(offer.library, blank, everything) for form in forms)
         regressions = [Regression(x, form.targets) for x, form in zip(designs, forms, strict=True)]

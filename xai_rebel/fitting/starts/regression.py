@@ -18,7 +18,6 @@ from xai_rebel.core.inputs import between
 from xai_rebel.core.launch import launch
 from xai_rebel.core.library import Library
 from xai_rebel.core.teams import own_jobs, own_share
-from xai_rebel.core.terms import Offer
 from xai_rebel.fitting.objective import term_values
 from xai_rebel.fitting.samples import Samples
 
@@ -29,7 +28,6 @@ class WeakForm:
     """Rows for one curve through the samples, each summing about `width` intervals."""
 
     def __init__(self, samples: Samples, curve: np.ndarray, width: int) -> None:
-        self._grids = samples.settings.data.shape_grids
         parts = [_intervals(samples, curve, trial) for trial in samples.trials]
         *self._points, self._steps, changes = map(np.concatenate, zip(*parts, strict=True))
         windows = _windows(samples, width)
@@ -48,33 +46,6 @@ class WeakForm:
         integrals = xp.einsum("kn,knt->kt", sent_to(device, self._steps), values)
         launch(_sum_windows, device, *out.shape, *self._windows, integrals, out)
         return out
-
-    def tuned_shapes(self, offer: Offer) -> np.ndarray:
-        """Blank parameters, with each shape where its terms best complete the simplest ones."""
-        library, parameters = offer.library, offer.library.blank()
-        simple = (offer.complexity <= 2) & offer.simple
-        base = _orthonormal(on_host(self.design(library, parameters, simple)))
-        left = self.targets - base @ (base.T @ self.targets)
-        floor = 1e-14 * (self.targets**2).sum(0) + 1e-300
-
-        def misfit(shape: int, value: float) -> float:
-            parameters[library.weight_count + shape] = value
-            design = self.design(library, parameters, library.uses_shape[:, shape])
-            own = on_host(_unit_columns(design)[0])
-            own = _orthonormal(own - base @ (base.T @ own), normalise=False)
-            return float(np.log(((left - own @ (own.T @ left)) ** 2).sum(0) + floor).sum())
-
-        for shape, (low, high) in enumerate(offer.ranges):
-            if not library.uses_shape[:, shape].any():
-                continue
-            # A forcing frequency has a narrow optimum, so terms of time get a finer grid.
-            fine = any(library.is_timed[library.uses_shape[:, shape]])
-            for points in (self._grids[0] ** (2 if fine else 1), *self._grids[1:]):
-                grid = np.geomspace(low, high, points)
-                best = int(np.argmin([misfit(shape, value) for value in grid]))
-                low, high = grid[max(best - 1, 0)], grid[min(best + 1, points - 1)]
-            parameters[library.weight_count + shape] = grid[best]
-        return parameters
 
 
 def _intervals(samples: Samples, curve: np.ndarray, trial: slice) -> tuple[np.ndarray, ...]:
@@ -140,14 +111,14 @@ def _sum_windows(
                 total[term] += weight * source[term]
 
 
-def _unit_columns(design: Array) -> tuple[Array, np.ndarray]:
+def unit_columns(design: Array) -> tuple[Array, np.ndarray]:
     norms = (design * design).sum(0) ** 0.5
     norms[norms == 0] = 1.0
     return design / norms, on_host(norms)
 
 
-def _orthonormal(design: np.ndarray, normalise: bool = True) -> np.ndarray:
-    left, sizes, _ = np.linalg.svd(_unit_columns(design)[0] if normalise else design, False)
+def orthonormal(design: np.ndarray, normalise: bool = True) -> np.ndarray:
+    left, sizes, _ = np.linalg.svd(unit_columns(design)[0] if normalise else design, False)
     return left[:, sizes > 1e-9]
 
 
@@ -164,8 +135,8 @@ class Regression:
 
     def __init__(self, design: Array, targets: np.ndarray) -> None:
         self.rows, count = design.shape
-        unit, self._norms = _unit_columns(design)
-        scaled, self._target_norms = _unit_columns(targets)
+        unit, self._norms = unit_columns(design)
+        scaled, self._target_norms = unit_columns(targets)
         triangle = triangle_of(namespace(unit).hstack([unit, sent_to(device_of(unit), scaled)]))
         self._design, self._targets = triangle[:, :count], triangle[:, count:]
 
@@ -189,9 +160,9 @@ class Regression:
 
     def gains(self, equation: int, support: np.ndarray) -> np.ndarray:
         """The share of the support's misfit that each further term would remove."""
-        basis = _orthonormal(self._design[:, support])
+        basis = orthonormal(self._design[:, support])
         both = np.column_stack([self._design, self._targets[:, equation]])
-        left = _unit_columns(both - basis @ (basis.T @ both))[0]
+        left = unit_columns(both - basis @ (basis.T @ both))[0]
         return np.where(support, 0.0, (left[:, -1] @ left[:, :-1]) ** 2)
 
     def threshold_path(self, equation: int, allowed: np.ndarray) -> ThresholdPath:
