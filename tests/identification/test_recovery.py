@@ -123,8 +123,8 @@ def test_lynx_and_hare_follow_lotka_and_volterra(data):
 
 def test_a_dropped_ball_accelerates_at_g(data):
     fit = rebel.identify(rebel.read_series(data / "series/ball_drop.csv"))
-    low, high = next(term.interval for term in fit.terms if term.term == "t")
-    assert -14 < low < -9.81 < high < -7
+    assert fit.hidden == ("x0_dot",)
+    assert fit.to_numpy()(fit.system.start)[1] == pytest.approx(-9.81, rel=0.1)
 
 
 def test_cylinder_wake(data):

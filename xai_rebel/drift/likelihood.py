@@ -186,7 +186,7 @@ def lay_out_nodes(observed: Observations, substeps: int) -> tuple[Nodes, np.ndar
     steps, scheme = (gaps / parts)[owner], SCHEMES[observed.kind]
     passed = (np.arange(len(owner)) - samples[owner])[:, None] + scheme[0]
     rows, elapsed = owner[:, None], passed * steps[:, None]
-    drive = between(np.concatenate(data.inputs), observed.bends, rows, elapsed)
+    drive = between(np.concatenate(data.inputs), observed.bends(), rows, elapsed)
     stage_clocks = np.dstack([np.concatenate(clocks)[rows] + elapsed, drive])
     start = np.array([observed.start_mean, observed.start_std**2])
     early = 0.0 if is_map else 0.5

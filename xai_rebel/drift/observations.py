@@ -1,7 +1,6 @@
 """Noisy, possibly partial samples of a hidden state, and the noise levels that explain them."""
 
 from dataclasses import dataclass, replace
-from functools import cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -40,7 +39,6 @@ class Observations:
     start_std: np.ndarray
     smooth_inputs: tuple[int, ...] = ()  # the columns that are interpolated between samples
 
-    @cached_property
     def bends(self) -> np.ndarray:
         if not self.smooth_inputs:
             return NO_BENDS

@@ -145,7 +145,7 @@ RECORDS = {
     "hsgp_prior": Record("drift.prior.HSGP", "nu length_scale box size amplitude centre"),
     "noise": Record("drift.observations.Noise", "diffusion observation_std"),
     "observed_series": Record(
-        "drift.observations.Observations", "data kind readout start_mean start_std"
+        "drift.observations.Observations", "data kind readout start_mean start_std smooth_inputs"
     ),
     "held_out_drift": Record("drift.holdout.HeldOut", "share one_step persistence free_run"),
     "chains": Record("drift.nuts.Chains", "draws diverging r_hat ess warmup"),

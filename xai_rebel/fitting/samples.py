@@ -75,7 +75,9 @@ class Samples:
     @property
     def is_smooth(self) -> np.ndarray:
         """Masks the inputs that are interpolated."""
-        return self.bends.any((0, 2)) if len(self.bends) else np.zeros(self.inputs.shape[1], bool)
+        if not len(self.bends):
+            return np.zeros(self.inputs.shape[1], bool)
+        return np.count_nonzero(self.bends, (0, 2)) > 0
 
     @property
     def measured(self) -> int:

@@ -74,7 +74,7 @@ def identify(
         settings = variant.applied_to(settings)
     samples = Samples.of(data, kind, settings)
     question = Question(data, terms, hidden, seed)
-    options = {
+    options: dict[str, Any] = {
         "refine": refine,
         "variant": asdict(variant or Variant()) if variant or not refine else None,
         "max_terms": max_terms,

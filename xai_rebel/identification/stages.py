@@ -147,7 +147,8 @@ def _weighed(stage: Stage, rivals: int = 0, known: Weighed | None = None) -> Wei
     if rivals:
         empty = objective.adopt(objective.guesses.empty()[None], None)
         models = Candidates.joined([models, empty]).distinct()
-    return weigh(objective, models, objective.paths(models[:1])[0], known and known.filtered)
+    path = objective.paths(models[:1])[0]
+    return weigh(objective, models, path, known.filtered if known else None)
 
 
 def _without_process_noise(source: Stage, is_misfit: bool) -> Stage:
@@ -219,17 +220,16 @@ def _in_free_runs(source: Stage, free: Shooting, is_misfit: bool) -> Stage | Non
         places += [source.places[key] for key in dense if key in source.places]
         stage = stage.including(_carried(source, free, source.models[places].distinct()).models)
         if len(stage):
-            [stage] = search.shrink(
-                [stage], [stage.models.loss.argmin()], settings.carry_iterations
-            )
+            closest = int(stage.models.loss.argmin())
+            [stage] = search.shrink([stage], [closest], settings.carry_iterations)
     return stage if _is_a_sound_free_run(stage, free, source, is_misfit) else None
 
 
 def _on_more_data(source: Found, objective: Shooting, samples: Samples) -> Stage:
     """With softer joints if it must."""
     settings, wider = samples.settings.series, replace(objective, samples=samples)
-    if wider.is_free and (stage := _in_free_runs(source.stage, wider, source.weighed.is_misfit)):
-        return stage
+    if wider.is_free and (free := _in_free_runs(source.stage, wider, source.weighed.is_misfit)):
+        return free
     softer = settings.stiff if objective.weighting.is_noise else settings.firm
     for stiffness in (objective.stiffness or softer, settings.loose):
         if len(stage := _carried(source.stage, replace(wider, stiffness=stiffness))):

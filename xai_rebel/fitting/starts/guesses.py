@@ -70,7 +70,7 @@ class Guesses:
     @property
     def is_defined(self) -> np.ndarray:
         """Masks the pinned equations."""
-        return self.library.weights(self.pinned).any(1)
+        return np.count_nonzero(self.library.weights(self.pinned), 1) > 0
 
     @cached_property
     def typical(self) -> np.ndarray:

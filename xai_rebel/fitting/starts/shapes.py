@@ -33,8 +33,10 @@ def tuned_shapes(form: WeakForm, offer: Offer, settings: DataSettings) -> np.nda
         simple = (offer.complexity <= degree) & offer.simple
         columns = orthonormal(on_host(form.design(library, parameters, simple)))
         bases.append(Base(columns, targets - columns @ (columns.T @ targets)))
-    for shape in np.flatnonzero(library.uses_shape.any(0)):
-        parameters[library.weight_count + shape] = _tuned(form, offer, shape, *bases, settings)
+    linear, quadratic = bases
+    for shape in np.flatnonzero(library.uses_shape.any(0)).tolist():
+        value = _tuned(form, offer, shape, linear, quadratic, settings)
+        parameters[library.weight_count + shape] = value
     return parameters
 
 
@@ -54,7 +56,7 @@ def _tuned(
 
     # A forcing frequency has a narrow optimum, so terms of time get a finer grid.
     points = settings.shape_grid ** (2 if library.is_timed[terms].any() else 1)
-    grid = np.linspace(*np.log(offer.ranges[shape]), points)
+    grid = np.log(np.geomspace(offer.ranges[shape, 0], offer.ranges[shape, 1], points))
     table = np.array([(linear.misfits(x), quadratic.misfits(x)) for x in map(columns, grid)])
 
     def refined(base: Base, equations: np.ndarray, on_grid: np.ndarray) -> tuple[float, np.ndarray]:
