@@ -1,12 +1,13 @@
 """Trajectories laid out for the engine, and the checks that they can be fitted."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from itertools import pairwise
 
 import numpy as np
 
 from xai_rebel.core.errors import InputError
+from xai_rebel.core.inputs import NO_BENDS, bends_of
 from xai_rebel.core.kernels import Limits
 from xai_rebel.core.system import Kind
 from xai_rebel.core.trajectories import Trajectories
@@ -20,7 +21,10 @@ MAX_VARIABLES = 32
 
 @dataclass(frozen=True)
 class Samples:
-    """All trials back to back; trial k is rows `bounds[k]` to `bounds[k + 1]`."""
+    """All trials back to back; trial k is rows `bounds[k]` to `bounds[k + 1]`.
+
+    The last `hidden` variables were not measured. Their values are first guesses.
+    """
 
     kind: Kind
     values: np.ndarray  # (sample, state), NaN where missing
@@ -30,6 +34,8 @@ class Samples:
     scale: np.ndarray  # (state,) standard deviations
     rows: np.ndarray  # each sample's place in the whole data set
     settings: Settings
+    hidden: int = 0
+    bends: np.ndarray = field(default_factory=lambda: NO_BENDS)  # of the inputs that are smooth
 
     @classmethod
     def of(cls, data: Trajectories, kind: Kind, settings: Settings) -> "Samples":
@@ -52,7 +58,35 @@ class Samples:
                 f"Fewer than {MIN_SAMPLES} samples lie in trials that have two values of every "
                 "variable: give longer or more complete trials."
             )
-        return replace(usable, rows=np.arange(len(usable.rows)))
+        return usable
+
+    def without(self, faulty: np.ndarray) -> "Samples":
+        """With the masked values missing."""
+        values = np.where(faulty, np.nan, self.values)
+        return replace(self, values=values, scale=np.nanstd(values, axis=0))
+
+    def interpolating(self, is_smooth: np.ndarray) -> "Samples":
+        """With the masked inputs on splines between their samples, and the others held."""
+        if not is_smooth.any():
+            return replace(self, bends=NO_BENDS)
+        bends = [bends_of(self.times[t], self.inputs[t], is_smooth) for t in self.trials]
+        return replace(self, bends=np.concatenate(bends))
+
+    @property
+    def is_smooth(self) -> np.ndarray:
+        """Masks the inputs that are interpolated."""
+        if not len(self.bends):
+            return np.zeros(self.inputs.shape[1], bool)
+        return np.count_nonzero(self.bends, (0, 2)) > 0
+
+    @property
+    def measured(self) -> int:
+        return len(self.scale) - self.hidden
+
+    @cached_property
+    def observed(self) -> np.ndarray:
+        """The values that were measured, and NaN for all others."""
+        return np.where(np.arange(len(self.scale)) < self.measured, self.values, np.nan)
 
     @property
     def trials(self) -> list[slice]:
@@ -76,6 +110,7 @@ class Samples:
             times=self.times[rows],
             inputs=self.inputs[rows],
             rows=self.rows[rows],
+            bends=self.bends[rows] if len(self.bends) else self.bends,
             bounds=np.cumsum([0, *map(len, kept)]),
         )
 
@@ -103,6 +138,11 @@ class Samples:
         """Each variable's white noise, overestimated when the sampling is coarse."""
         return np.array([smoothing.noise_level(rough) for rough in self.roughness.T])
 
+    @property
+    def noise_share(self) -> float:
+        """Of the variance of a measured variable, on average."""
+        return float(np.mean((self.noise / self.scale)[: self.measured] ** 2))
+
     @cached_property
     def smoothed(self) -> np.ndarray:
         """The values with less noise; gaps stay NaN."""
@@ -129,10 +169,17 @@ class Samples:
         """Samples in which the fastest variable moves by about one standard deviation."""
         jumps, longest = np.diff(self.filled(self.smoothed), axis=0), np.diff(self.bounds).max()
         speed = np.sqrt(np.mean(np.delete(jumps, self.bounds[1:-1] - 1, axis=0) ** 2, axis=0))
-        if (self.noise / self.scale).min() > self.settings.data.noise_of_rough:
+        if (self.noise / self.scale)[: self.measured].min() > self.settings.data.noise_of_rough:
             return 1
         most = max(longest // self.settings.data.fewest_windows, 1)
         return int(np.clip(1 / (speed / self.scale + 1e-9).max(), 1, most))
+
+    @cached_property
+    def stays_in_range(self) -> bool:
+        """Whether the last fifth of the first trial hardly widens its range."""
+        first = self.guess[self.trials[0]] / self.scale
+        early = first[: max(len(first) * 4 // 5, 1)]
+        return bool((np.ptp(first, axis=0) - np.ptp(early, axis=0)).max() < 0.1)
 
     def filled(self, values: np.ndarray) -> np.ndarray:
         """`values` with straight lines across their gaps."""
