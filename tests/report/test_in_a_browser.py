@@ -104,6 +104,14 @@ def test_results_of_the_default_model_go_with_it(browser, saved, tmp_path):
     assert not {"Stability", "Runners-up"} & set(browser.each("h2"))
 
 
+def test_the_model_without_terms_speaks_of_itself(browser, saved, tmp_path):
+    browser.open(write_report(saved("fit"), tmp_path))
+    browser.click(".picker label", "0")
+    [verdict] = browser.each(".verdict.untrusted")
+    assert "This model holds every variable constant" in verdict
+    assert "were found" not in browser.text
+
+
 def test_no_model_prints_a_senseless_figure(browser, explanation, tmp_path):
     lost = {"error": 2.1e10, "lost_to_equations": 2.1e10, "attractor_distance": 3e12}
     wild = replace(explanation.front[0], fidelity=replace(explanation.fidelity, **lost))

@@ -74,6 +74,11 @@ class OnAFront(Displayed, Generic[P]):
         return self.system.size
 
     @property
+    def digits(self) -> int:
+        """How many significant digits the equations are shown with."""
+        return printing.DIGITS
+
+    @property
     def equations(self) -> list[str]:
         return printing.sides(self.system)
 
@@ -94,7 +99,7 @@ class OnAFront(Displayed, Generic[P]):
         return printing.to_sympy(self.system)
 
     def to_latex(self) -> str:
-        return latex.to_latex(self.system)
+        return latex.to_latex(self.system, self.digits)
 
     def to_numpy(self) -> Callable[..., np.ndarray]:
         return printing.to_numpy(self.system)

@@ -44,7 +44,7 @@ _NETWORK = (
 
 RECORDS = {
     # Equations and data
-    "equations": Record("core.equations.Equations", "expansion kind dt start scale"),
+    "equations": Record("core.equations.Equations", "expansion kind dt start scale smooth_inputs"),
     "expansion": Record("core.expansion.Expansion", "library weights"),
     "library": Record("core.library.Library", "names input_names terms shapes"),
     "basis": Record("core.pod.Basis", "mean encoder decoder energies"),
@@ -84,15 +84,24 @@ RECORDS = {
     ),
     "data_fit": Record("core.data_fit.DataFit", "errors baselines part"),
     # Equations for a time series
-    "fit": Record("identification.fit.Fit", f"{_FRONT} held_out runners_up data", "solver_gap"),
+    "fit": Record(
+        "identification.fit.Fit",
+        f"{_FRONT} held_out runners_up data noise outliers states horizon",
+        "solver_gap",
+    ),
     "solution": Record(
-        "identification.fit.Solution", "system terms training_error held_out_error is_bounded"
+        "identification.fit.Solution",
+        "system terms training_error held_out_error is_bounded run_error steps_followed digits",
     ),
     "fitted_term": Record(
         "identification.fit.Term", "equation term coefficient interval firmness interchangeable"
     ),
     "held_out_series": Record(
         "identification.fit.HeldOut", "samples horizon baseline noise variance"
+    ),
+    "outlier": Record("fitting.outliers.Outlier", "trial sample variable value"),
+    "noise_found": Record(
+        "identification.fit.NoiseFound", "observation_std diffusion misfit is_resolved"
     ),
     "runner_up": Record("identification.fit.RunnerUp", "equations score_gap"),
     # Stability
@@ -123,6 +132,14 @@ RECORDS = {
         "analysis.comparison.Agreement", "verdict period exponent fixed_points sentences"
     ),
     "match": Record("analysis.comparison.Match", "network equations distance same_stability"),
+    "stability_by_condition": Record(
+        "analysis.by_condition.StabilityByCondition", "landscapes horizon dt seed"
+    ),
+    "landscape": Record(
+        "analysis.landscape.Landscape",
+        "name input time_share starts attractors manifolds diverged_share unresolved_share",
+    ),
+    "slow_manifold": Record("analysis.manifolds.SlowManifold", "type share states drift sinks"),
     "sweep": Record(
         "analysis.sweep.Sweep",
         "parameter variables input seed values verdicts bifurcations branches data_fit",
@@ -133,18 +150,18 @@ RECORDS = {
     "drift_posterior": Record(
         "drift.posterior.DriftPosterior",
         "system coefficients spread log_likelihood prior noise estimated observed substeps losses"
-        " held_out chains seed",
+        " held_out chains seed outliers",
     ),
     "hsgp_prior": Record("drift.prior.HSGP", "nu length_scale box size amplitude centre"),
     "noise": Record("drift.observations.Noise", "diffusion observation_std"),
     "observed_series": Record(
-        "drift.observations.Observations", "data kind readout start_mean start_std"
+        "drift.observations.Observations", "data kind readout start_mean start_std smooth_inputs"
     ),
     "held_out_drift": Record("drift.holdout.HeldOut", "share one_step persistence free_run"),
     "chains": Record("drift.nuts.Chains", "draws diverging r_hat ess warmup"),
     "sparse_drift": Record(
         "drift.sparse.SparseDrift",
-        "system standard_errors log_likelihood noise held_out solver_gap",
+        "system standard_errors log_likelihood noise held_out solver_gap outliers",
     ),
     "drift_stability": Record(
         "explanation.drift_stability.DriftStability",

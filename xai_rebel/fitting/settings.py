@@ -43,8 +43,6 @@ class SearchSettings:
     simpler_slack: float = 16.0
     # A fit has gone astray if it ends with this multiple of its foreseen loss.
     astray: float = 3.0
-    # It is rescued if its foreseen score was at most this much worse than the best.
-    rescue_slack: float = 0.0
     # To sketch the front, one linearisation drops up to this share of the terms...
     shrink_stride: float = 0.4
     # ...and this many sizes on the way are fitted.
@@ -76,8 +74,6 @@ class Plan:
     slack: float = 4.0
     # Levenberg-Marquardt steps for each move.
     iterations: int = 12
-    # Whether a promising move whose fit goes astray starts again from the warm-ups.
-    rescue: bool = False
 
 
 @dataclass(frozen=True)
@@ -136,15 +132,30 @@ class DataSettings:
     noise_to_smooth: float = 1e-6
     noise_to_average: float = 1e-3
     noise_of_rough: float = 0.6
+    # An outlier lies this many deviations from what the other samples predict. The deviation is a
+    # robust one, and the larger of the whole series' and that of so many neighbours.
+    outlier_deviations: float = 5.0
+    outlier_neighbourhood: int = 25
+    # It is off by at least the first share of the spread. At most the second share are suspects.
+    least_outlier: float = 1e-4
+    most_outliers: float = 0.1
+    # Outliers that lie close together are found one after another, in so many rounds.
+    outlier_rounds: int = 8
+    # An input may be smooth if it changes, other than by a step, in this share of the intervals.
+    gradual_share: float = 0.1
     # The longest trial has at least this many windows.
     fewest_windows: int = 16
     # A run has diverged when it is this many standard deviations beyond the data.
     escape: float = 100.0
     # Solver steps that a candidate may take per sample, on coarse data and on resolved data.
     step_budgets: tuple[float, float] = (60.0, 12.0)
-    # Rows of the weak form, and the grids on which a shape constant is first looked for.
+    # Rows of the weak form. A shape constant is first looked for on a grid, then by Brent's steps.
     regression_rows: int = 1500
-    shape_grids: tuple[int, ...] = (16, 7, 7)
+    shape_grid: int = 12
+    shape_steps: int = 9
+    # It is also tuned without the quadratic terms if, on the grid, it leaves less than this
+    # multiple of their misfit.
+    shape_promise: float = 10.0
     # Best subsets: the most terms in an equation, and the beam for small and for large libraries,
     # which have this many weights or more.
     largest_equation: int = 12
@@ -196,6 +207,44 @@ class SeriesSettings:
     solver_error: float = 1e-8
     samples_below_solver_error: float = 3.0
     fewest_per_variable: int = 12
+    # Where no model fits down to the noise, misfit below this share of the variance buys no terms.
+    tolerated: float = 1e-3
+    # Residuals hold misfit if their autocorrelations up to so many lags would arise by chance this
+    # rarely, and if their squares add up to this much.
+    lags: int = 10
+    false_alarm: float = 1e-4
+    least_memory: float = 0.08
+    # Process noise must gain this much deviance, beyond the BIC's price for its levels.
+    process_price: float = 2.0
+    # Newton steps for the noise levels: how many, the largest factor of one, and the least gain in
+    # deviance. A variance stays above this share of the data's.
+    noise_iterations: int = 12
+    noise_stride: float = 10.0
+    noise_resolution: float = 0.1
+    least_variance: float = 1e-12
+    # Where both kinds compete, a level is reported if its relative error is below this.
+    clear_level: float = 0.6
+    # In the search for outliers, a miss counts as at least this many standard deviations.
+    least_surprise: float = 0.3
+    # The search starts again if outliers that it saw hold this share of the squared surprises.
+    spoiling_share: float = 0.25
+    # The noise is weighed for the best model and for this many smaller ones...
+    smaller_rivals: int = 3
+    # ...and the filter's gains follow the best model at most this often.
+    filter_rounds: int = 3
+    # An input that looks smooth is held if that gains this much deviance.
+    holding_price: float = 4.0
+    # Hidden variables are tried for at most so many measured ones, if cubic terms in these leave
+    # this share of some variable's rate unexplained.
+    most_measured: int = 4
+    unexplained_rate: float = 0.15
+    # They must gain this much deviance and, if misfit remains, leave this share of the error. Below
+    # the third figure an error does not count, and they must give shorter equations.
+    hidden_price: float = 10.0
+    hidden_error_share: float = 0.25
+    negligible_error: float = 1e-4
+    # The weight of the residual that holds the definition of a hidden variable in place.
+    pinning: float = 100.0
     # Prices beyond the extended BIC's: per squared degree, for a term other than a monomial, and
     # for a fitted constant.
     complexity_price: float = 0.25
@@ -212,32 +261,40 @@ class SeriesSettings:
     most_dense_weights: int = 64
     # An exact fit with no more terms than this in any equation ends the first stage.
     plainly_sparse: int = 3
-    # Whether the best model is also tried with one equation replaced by a best subset.
-    transplants: bool = True
-    # Whether a lone variable is offered the term t.
-    time_for_a_lone_variable: bool = True
     # The lookahead is cut so that its sensitivities hold at most this many numbers.
     lookahead_numbers: float = 8e6
     rounds: Rounds = Rounds(count=2, batch=6, iterations=6)
-    # The moves in windows, in free runs or stiffer windows, and on all the data. Budgets are for
-    # each tier of the library and grow with the number of variables beyond three.
+    # The moves in windows, free runs, stiffer windows and filters, and on all the data. Budgets are
+    # for each tier of the library and grow with the number of variables beyond three.
     in_windows: Plan = Plan(budget=1.5e7, reach=1, lookahead=120)
-    in_free_runs: Plan = Plan(budget=1.5e7, reach=1, lookahead=120, rescue=True)
+    in_free_runs: Plan = Plan(budget=1.5e7, reach=1, lookahead=120)
     in_stiff_windows: Plan = Plan(budget=5e6, reach=1, lookahead=120)
-    on_all_data: Plan = Plan(budget=1e7, reach=0, lookahead=120, rescue=True)
+    in_filters: Plan = Plan(budget=1.5e7, reach=1, lookahead=120)
+    on_all_data: Plan = Plan(budget=1e7, reach=0, lookahead=120)
     # The best so many models of the front move on to the next stage.
     carried: int = 2
     # A free run is sound if its start's error grows less than this, and if its loss is within
-    # this multiple of the windows'. Smooth misfit may add the lesser of this share of the
-    # variance and this multiple of the windows' loss.
+    # this multiple of the windows'. Smooth misfit may add between the first two shares of the
+    # variance, and within them the third figure times the windows' loss.
     most_amplification: float = 100.0
     free_run_loss: float = 2.0
-    free_run_misfit: tuple[float, float] = (0.2, 1e3)
+    free_run_misfit: tuple[float, float, float] = (0.05, 0.1, 1e3)
     # The models that the final choice weighs, and the score that one forfeits by blowing up, by
     # missing the data's attractor, or by needing a more exact start than the data give.
     finalists: int = 8
     simple_finalists: int = 3
     forfeit: float = 15.0
+    # The best score loses to a model whose runs leave less than this share of its error, less this
+    # margin. If it blows up, it loses to a bounded model whose error is at most this much larger.
+    outrun: tuple[float, float] = (0.5, 0.02)
+    bounded_margin: float = 0.1
+    # Boundedness is tested over this many times the first trial, and this many steps at the most.
+    far_past: int = 20
+    longest_run: int = 20_000
+    # Unless the fit was a free run, a measured run restarts from the data after this many windows,
+    # or once process noise has added this share of the variance.
+    windows_per_horizon: int = 10
+    horizon_noise: float = 0.05
     # One step ahead, a model of coarse data must leave less than this unexplained.
     no_skill: float = 0.9
 
@@ -385,6 +442,9 @@ class DriftSettings:
     vagueness: float = 1e4
     # A long record's terms are first searched on this many samples.
     searched_samples: int = 750
+    # The drift is averaged over the state's spread if, between two samples, the diffusion adds this
+    # share of a variable's variance.
+    coarse_share: float = 0.01
     # A step that promises less deviance than this is not worth taking.
     resolution: float = 0.04
     moves: Plan = Plan(

@@ -5,6 +5,7 @@ from dataclasses import replace
 from xai_rebel.attribution.attribute import attribute
 from xai_rebel.attribution.result import Attribution
 from xai_rebel.core import latex, printing
+from xai_rebel.core.data_fit import fit_lines
 from xai_rebel.core.errors import InputError
 from xai_rebel.core.names import numbered
 from xai_rebel.explanation import wording
@@ -21,7 +22,8 @@ SAMPLES = 64
 
 def verdict(model: Explanation, is_chosen: bool) -> list[str]:
     """A second solver checks only the chosen model, since it is slow."""
-    return [model.trust, *(describe_gap(model.solver_gap) if is_chosen else ())]
+    gap = describe_gap(model.solver_gap) if is_chosen else []
+    return [model.trust, *fit_lines(model.network.data_fit), *gap]
 
 
 def fidelity(model: Explanation) -> list[Measure]:

@@ -6,6 +6,7 @@ import numpy as np
 import torch
 
 from xai_rebel.core.errors import InputError
+from xai_rebel.core.inputs import bends_of, between
 from xai_rebel.explanation.result import Explanation
 from xai_rebel.explanation.target import observed
 from xai_rebel.identification.fit import Fit
@@ -83,14 +84,17 @@ def of_states(result: Fit | Explanation, trial: int = 0, samples: int = MOST_SAM
         source, truth, inputs = "network", result.basis.encode(truth), result.encode_inputs(inputs)
         start = truth[0]
     else:
-        # The fit has estimated the first trial's start, which noise and gaps hide.
-        first = truth[truth.isfinite().int().argmax(0), torch.arange(truth.shape[1])]
+        # The fit has estimated the starts, which noise and gaps hide.
+        known = torch.as_tensor(result.states[trial]) if result.states else truth
+        first = known[known.isfinite().int().argmax(0), torch.arange(known.shape[1])]
         source, start = "data", first if trial else system.start.cpu()
     # A flow has a course between its samples.
     parts = 1 if system.kind == "map" else max(SMOOTH // len(time), 1)
     places = np.arange((len(time) - 1) * parts + 1) / parts
     clock = np.interp(places, np.arange(len(time)), time)
-    model = system.run(start[None], len(clock), inputs[places.astype(int)][None], clock)[0]
+    rows, bends = places.astype(int), bends_of(time, inputs.numpy(), system.is_smooth)
+    drive = torch.from_numpy(between(inputs.numpy(), bends, rows, clock - time[rows]))
+    model = system.run(start[None], len(clock), drive[None], clock)[0]
     label = "step" if system.kind == "map" and system.dt == 1 else "time"
     return Runs(source, system.names, label, time, truth.numpy(), clock, model.numpy())
 
