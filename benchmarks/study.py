@@ -23,7 +23,7 @@ def outcome(system, seed):
     result = rebel.study(x, TR, hrf="--no-hrf" not in sys.argv, equations=False)
     [subject] = result.subjects
     recurring = [mode.period.median for mode in subject.modes if mode.recurs and mode.period]
-    print(system, seed, result.verdict, subject.nonlinearity, file=sys.stderr, flush=True)
+    print(system, seed, result.verdict, subject.nonlinearity.seeds, file=sys.stderr, flush=True)
     has_period = any(np.isclose(recurring, period, rtol=0.15))
     return result.verdict, has_period, time.process_time() - began
 

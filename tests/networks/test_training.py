@@ -7,6 +7,8 @@ import pandas as pd
 import pytest
 import torch
 import typer
+from scipy.ndimage import gaussian_filter1d
+from scipy.stats import gamma
 from typer.testing import CliRunner
 
 import xai_rebel as rebel
@@ -16,7 +18,7 @@ from xai_rebel.cli.train import train as train_command
 from xai_rebel.core.data_fit import DataFit
 from xai_rebel.core.trajectories import as_trajectories
 from xai_rebel.networks.loading import load_network
-from xai_rebel.networks.training.haemodynamics import response_kernel
+from xai_rebel.networks.training.haemodynamics import Deconvolution, response_kernel
 from xai_rebel.networks.training.inference import Observer
 from xai_rebel.networks.training.preparation import Recording
 from xai_rebel.networks.training.series import Series
@@ -126,8 +128,6 @@ def test_a_batch_gives_each_member_what_it_gets_alone():
 
 
 def test_the_haemodynamic_response_is_undone():
-    from scipy.stats import gamma
-
     seconds = np.arange(0, 32, 2.0)
     kernel = gamma.pdf(seconds, 6) - gamma.pdf(seconds, 16) / 6
     neural, u = driven_system(500)
@@ -140,6 +140,25 @@ def test_the_haemodynamic_response_is_undone():
     assert result.errors[1] < 0.2 * result.data_fit.baselines["autoregression"][1]
     scanned = load_network(result.weights, **result.options | {"observation": "hrf"})
     assert np.corrcoef(scanned.observe(network.inferred_states)[20:, 0], bold[20:, 0])[0, 1] > 0.98
+
+
+@pytest.mark.parametrize("dt", [0.8, 2.0, 3.0])
+def test_smooth_scans_come_back_from_their_neural_signal(dt):
+    kernel, noise = response_kernel(True, dt), np.random.default_rng(0).normal(size=(400, 2))
+    x = torch.tensor(gaussian_filter1d(noise, 6 / dt, axis=0))
+    series = Series.of([x], [x[:, :0]])
+    neural = Deconvolution.fit(series, kernel).whole(series).x
+    again = np.convolve(neural[:, 0], kernel)[:400]
+    assert np.var((again - x[:, 0].numpy())[50:]) < 0.005 * x[:, 0].var()
+
+
+def test_a_network_gets_no_credit_for_the_deconvolution():
+    noise = np.random.default_rng(0).normal(size=(300, 4))
+    bold = np.stack([np.convolve(y, response_kernel(True, 2.0))[:300] for y in noise.T], 1)
+    # One unit can account for one of four independent regions.
+    result = train(bold, 2.0, hrf=True, units=1, iterations=0)
+    assert result.errors[1] > 0.6
+    assert not result.beats_baselines
 
 
 @pytest.mark.parametrize("hrf", [False, True])

@@ -56,6 +56,9 @@ class Deconvolution:
         transfer = torch.fft.rfft(kernel, size)
         inverse = transfer.conj() / (transfer.abs() ** 2 + _noise_ratio(series, kernel))
         taps = torch.fft.irfft(inverse, size)[torch.arange(reach, -reach - 1, -1)]
+        # Where the response nearly vanishes its inverse rings for long, and a hard cut would
+        # distort all frequencies.
+        taps = taps * torch.hann_window(len(taps) + 2, periodic=False, dtype=taps.dtype)[1:-1]
         return cls(kernel, taps / taps.sum(), fit_autoregression(series))
 
     def recent(self, series: Series, origins: Tensor, lags: int) -> Tensor:

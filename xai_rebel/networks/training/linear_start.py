@@ -9,9 +9,6 @@ from xai_rebel.networks.training.autoregression import HORIZON, Autoregression
 from xai_rebel.networks.training.model import Model, resized, stabilised
 from xai_rebel.networks.training.series import Series
 
-FEWEST_UNITS, MOST_UNITS = 3, 64
-# At each horizon, the reduction may add this share to the error, and this share of the variance.
-ADDED_ERROR, ADDED_VARIANCE = 0.1, 0.01
 START_RIDGE = 0.1
 
 
@@ -22,6 +19,12 @@ class LinearStart:
     model: Model
     autoregression: Autoregression
     encoder: Tensor
+
+    def with_units(self, units: int) -> "LinearStart":
+        """The leading units, or all and some idle ones. None of its modes grows."""
+        model, encoder = self.model.padded(units, 0), self.encoder
+        encoder = resized(encoder, (units, encoder.shape[1]))
+        return LinearStart(model._replace(A=stabilised(model.A)), self.autoregression, encoder)
 
     def states(self, series: Series) -> Tensor:
         return self.autoregression.past(series) @ self.encoder.T
@@ -43,7 +46,7 @@ class LinearStart:
         )
 
 
-def linear_start(full: Autoregression, series: Series, units: int | None) -> LinearStart:
+def linear_start(full: Autoregression, series: Series, most_units: int) -> LinearStart:
     """The state is the combinations of the past that say most about the present and the future.
 
     They are the principal components of the forecasts, as in subspace identification (Van
@@ -65,7 +68,7 @@ def linear_start(full: Autoregression, series: Series, units: int | None) -> Lin
     observability = (torch.stack(blocks) * weights[:, None, None]).flatten(0, 1)
     forecasts = settled @ observability.T / len(settled) ** 0.5
     _, sizes, axes = torch.linalg.svd(forecasts, full_matrices=False)
-    rank = min(int((sizes > 1e-4 * sizes[0]).sum()), units or MOST_UNITS)
+    rank = min(int((sizes > 1e-4 * sizes[0]).sum()), most_units)
     encoder = axes[:rank] @ observability / sizes[:rank, None]
     decoder = covariance @ encoder.T
     whole = Model(
@@ -78,19 +81,4 @@ def linear_start(full: Autoregression, series: Series, units: int | None) -> Lin
         B=full.L @ decoder,
         bias=full.mean,
     )
-    allowed = (1 + ADDED_ERROR) * errors + ADDED_VARIANCE * series.x.var(0).mean()
-    units = units or _enough_units(whole, past[origins] @ encoder.T, inputs, truth, allowed)
-    model = whole.padded(units, 0)
-    encoder = resized(encoder, (units, encoder.shape[1]))
-    return LinearStart(model._replace(A=stabilised(model.A)), full, encoder)
-
-
-def _enough_units(
-    whole: Model, states: Tensor, inputs: Tensor, truth: Tensor, allowed: Tensor
-) -> int:
-    """The fewest leading units whose error at each horizon is `allowed`."""
-    for units in range(min(FEWEST_UNITS, len(whole.B)), len(whole.A)):
-        forecast = whole.padded(units, 0).forecast(states[:, :units], inputs.transpose(0, 1))
-        if ((forecast - truth.transpose(0, 1)).square().mean((1, 2)) <= allowed).all():
-            return units
-    return len(whole.A)
+    return LinearStart(whole, full, encoder)
