@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from xai_rebel.core import printing
+from xai_rebel.core.data_fit import fit_lines
 from xai_rebel.core.front import r_squared
 from xai_rebel.core.names import numbered
 from xai_rebel.explanation.fidelity import Fidelity
@@ -30,6 +31,7 @@ def describe(explanation: "Explanation") -> str:
     network, system = explanation.network, explanation.system
     lines = [
         explanation.trust,
+        *fit_lines(network.data_fit),
         *describe_gap(explanation.solver_gap),
         "",
         f"{network.description or type(network).__name__}: "

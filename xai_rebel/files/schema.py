@@ -39,12 +39,12 @@ def _fields(text: str) -> dict[str, str]:
 _FRONT = "front chosen settings seed"
 _NETWORK = (
     "kind dt names input_names output_names start description time_first own_inputs"
-    " arguments inferred_states start_encoder observation signature has_own_output"
+    " arguments inferred_states start_encoder observation signature has_own_output data_fit"
 )
 
 RECORDS = {
     # Equations and data
-    "equations": Record("core.equations.Equations", "expansion kind dt start scale"),
+    "equations": Record("core.equations.Equations", "expansion kind dt start scale smooth_inputs"),
     "expansion": Record("core.expansion.Expansion", "library weights"),
     "library": Record("core.library.Library", "names input_names terms shapes"),
     "basis": Record("core.pod.Basis", "mean encoder decoder energies"),
@@ -79,12 +79,19 @@ RECORDS = {
     "unknown_output": Record("networks.observations.UnknownOutput", "question"),
     "absent_readout": Record("files.saved_networks.AbsentReadout", ""),
     "training": Record(
-        "networks.training.Training", "network errors persistence settings weights options"
+        "networks.training.result.Training",
+        "network errors persistence settings weights options nonlinear_gain",
     ),
+    "data_fit": Record("core.data_fit.DataFit", "errors baselines part"),
     # Equations for a time series
-    "fit": Record("identification.fit.Fit", f"{_FRONT} held_out runners_up data", "solver_gap"),
+    "fit": Record(
+        "identification.fit.Fit",
+        f"{_FRONT} held_out runners_up data noise outliers states horizon",
+        "solver_gap",
+    ),
     "solution": Record(
-        "identification.fit.Solution", "system terms training_error held_out_error is_bounded"
+        "identification.fit.Solution",
+        "system terms training_error held_out_error is_bounded run_error steps_followed digits",
     ),
     "fitted_term": Record(
         "identification.fit.Term", "equation term coefficient interval firmness interchangeable"
@@ -92,13 +99,17 @@ RECORDS = {
     "held_out_series": Record(
         "identification.fit.HeldOut", "samples horizon baseline noise variance"
     ),
+    "outlier": Record("fitting.outliers.Outlier", "trial sample variable value"),
+    "noise_found": Record(
+        "identification.fit.NoiseFound", "observation_std diffusion misfit is_resolved"
+    ),
     "runner_up": Record("identification.fit.RunnerUp", "equations score_gap"),
     # Stability
     "stability": Record(
         "analysis.stability.Stability",
         "kind dt variables input starts seed run spread lyapunov lyapunov_error kaplan_yorke"
         " fixed_points slow_points search cycles attractors diverged_share unresolved_share paths"
-        " starts_from interval",
+        " starts_from interval data_fit",
     ),
     "long_run": Record(
         "analysis.verdict.LongRun",
@@ -121,9 +132,17 @@ RECORDS = {
         "analysis.comparison.Agreement", "verdict period exponent fixed_points sentences"
     ),
     "match": Record("analysis.comparison.Match", "network equations distance same_stability"),
+    "stability_by_condition": Record(
+        "analysis.by_condition.StabilityByCondition", "landscapes horizon dt seed"
+    ),
+    "landscape": Record(
+        "analysis.landscape.Landscape",
+        "name input time_share starts attractors manifolds diverged_share unresolved_share",
+    ),
+    "slow_manifold": Record("analysis.manifolds.SlowManifold", "type share states drift sinks"),
     "sweep": Record(
         "analysis.sweep.Sweep",
-        "parameter variables input seed values verdicts bifurcations branches",
+        "parameter variables input seed values verdicts bifurcations branches data_fit",
     ),
     "branch": Record("analysis.sweep.Branch", "value type stable states"),
     "bifurcation": Record("analysis.sweep.Bifurcation", "name value of state"),
@@ -131,18 +150,18 @@ RECORDS = {
     "drift_posterior": Record(
         "drift.posterior.DriftPosterior",
         "system coefficients spread log_likelihood prior noise estimated observed substeps losses"
-        " held_out chains seed",
+        " held_out chains seed outliers",
     ),
     "hsgp_prior": Record("drift.prior.HSGP", "nu length_scale box size amplitude centre"),
     "noise": Record("drift.observations.Noise", "diffusion observation_std"),
     "observed_series": Record(
-        "drift.observations.Observations", "data kind readout start_mean start_std"
+        "drift.observations.Observations", "data kind readout start_mean start_std smooth_inputs"
     ),
     "held_out_drift": Record("drift.holdout.HeldOut", "share one_step persistence free_run"),
     "chains": Record("drift.nuts.Chains", "draws diverging r_hat ess warmup"),
     "sparse_drift": Record(
         "drift.sparse.SparseDrift",
-        "system standard_errors log_likelihood noise held_out solver_gap",
+        "system standard_errors log_likelihood noise held_out solver_gap outliers",
     ),
     "drift_stability": Record(
         "explanation.drift_stability.DriftStability",
@@ -172,11 +191,23 @@ RECORDS = {
         "explanation.second_opinion.SecondOpinion",
         "variables states equations mean std process_error equations_error",
     ),
+    # Studies
+    "study": Record("studies.result.Study", "subjects failed settings seed"),
+    "studied_subject": Record(
+        "studies.subject.Subject", "name trainings explanations seeds surrogates"
+    ),
+    "portrait": Record(
+        "studies.portrait.Portrait", "gain is_linear error attractors modes effects equations"
+    ),
+    "reached_attractor": Record("studies.recurrence.Reached", "kind share period pattern"),
+    "network_mode": Record("studies.recurrence.Mode", "time_constant period share pattern"),
+    "input_effect": Record("studies.portrait.Effect", "size pattern"),
+    "equations_summary": Record("studies.portrait.Summary", "terms coordinates error"),
     # Attributions
     "attribution": Record(
         "attribution.result.Attribution",
         "players targets values places player_values effect_error run_error diverged_share"
-        " deletion graphs terms settings seed",
+        " deletion graphs terms settings seed data_fit",
         "agreement",
     ),
     "attributed_values": Record(
