@@ -9,8 +9,8 @@ import xai_rebel as rebel
 from xai_rebel.explanation import coordinates, frames, latent
 from xai_rebel.explanation.courses import Sampled
 from xai_rebel.explanation.probing import Experiment
+from xai_rebel.explanation.projection import Projection
 from xai_rebel.explanation.search import Options, search_fronts
-from xai_rebel.explanation.target import Target
 from xai_rebel.fitting.moves import Moves
 from xai_rebel.fitting.population import Candidates
 from xai_rebel.fitting.settings import NetworkSettings, Plan, Rounds
@@ -28,8 +28,9 @@ def experiment_on(name, steps):
 @pytest.fixture(scope="module", params=["map", "flow"])
 def objective(request):
     experiment = experiment_on("fmri_settling", 60)
-    options, target = Options(request.param, None, 3, True, 0), Target(experiment.network)
-    return search_fronts(experiment, experiment.training(), target, options)[0].objective
+    options, groups = Options(request.param, None, 3, True, 0), experiment.training()
+    project = Projection.of(experiment, groups, "state", {}, 3, 0)
+    return search_fronts(experiment, groups, project, options)[0].objective
 
 
 def jittered(model, seed):
@@ -106,7 +107,7 @@ def test_screening_ranks_high_the_weights_that_gain_most(objective):
 def test_strata_estimate_sums_over_whole_runs(objective):
     group = objective.groups[1]
     settings = replace(QUICK, sampled_numbers=1)
-    sampled = Sampled.of([group], [1.0], 3, None, 1.0, settings)
+    sampled = Sampled.of([group], [1.0], 3, None, 1.0, settings, 1.0)
     assert sampled.targets.size < group.coefficients[..., :3].size / 4
     whole = (group.coefficients[..., :3] ** 2).sum(2).mean() / group.variance
     assert ((sampled.targets * sampled.roots) ** 2).sum() == pytest.approx(whole, rel=0.05)

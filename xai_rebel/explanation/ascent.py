@@ -4,162 +4,93 @@ A task's mechanism is nonlinear from the outset, so no linear model leads to it 
 models fit it easily, and are then made sparse gradually.
 """
 
-import os
-import time
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 
 import numpy as np
-import sympy
 
-from xai_rebel.core.library import relu
-from xai_rebel.explanation import coordinates
+from xai_rebel.core.progress import report_progress
+from xai_rebel.core.system import System
+from xai_rebel.explanation import coordinates, dense
 from xai_rebel.explanation.latent import Latent
-from xai_rebel.explanation.probing import Experiment
 from xai_rebel.explanation.readability import Readability, Reduction
 from xai_rebel.fitting import search
 from xai_rebel.fitting.front import Front
 from xai_rebel.fitting.population import Candidates
 from xai_rebel.fitting.shrinkage import shrunk
-
-T = [0]
-
-
-def log(what, front):
-    if os.environ.get("L"):
-        o = front.objective
-        print(
-            f"   r={o.subspace.rank} {what:10} {time.process_time() - T[0]:.2f}s",
-            *(
-                [
-                    f"size {front.sizes[0]} loss {front.best.loss:.4f} score {front.scores[0]:.1f} lowest {front.models.loss.min():.4f}"
-                ]
-                if len(front)
-                else []
-            ),
-        )
-        T[0] = time.process_time()
+import os, time #L
+T=[0] #L
+def log(what, front, fits=None): #L
+    if os.environ.get("L"): print(f"   r={front.objective.subspace.rank} {what:10} {time.process_time()-T[0]:.2f}s", f"size {front.sizes[0]} loss {front.best.loss:.4f} score {front.scores[0]:.1f}", *([] if fits is None else [fits.loss.round(3), fits.support.sum(1)])); T[0]=time.process_time() #L
 
 
 def ascend(
-    objective_of: Callable[[int], Latent], ranks: Sequence[int], experiment: Experiment, seed: int
+    objective_of: Callable[[int], Latent], ranks: Sequence[int], network: System, seed: int
 ) -> list[Reduction]:
-    """A front for each number of coordinates that was tried."""
-    settings, fronts, failures = experiment.settings.output, [], 0
-    T[0] = time.process_time()
+    """A front for each number of coordinates that was tried, the best first."""
+    fronts: list[Reduction] = []
+    errors, scores = [], []
+    T[0]=time.process_time() #L
     for rank in ranks:
-        front = _searched(objective_of(rank), fronts[-1:], experiment, seed)
-        has_gained = all(front.scores[0] < earlier.scores[0] for earlier in fronts)
-        fronts.append(front)
-        failures = 0 if has_gained else failures + 1
-        best = min(fronts, key=lambda front: front.scores[0])
-        error = best.best.loss - best.objective.output_prices(best.models[:1])[0]
-        if error < settings.enough or failures >= (1 if error < settings.fair else 2):
+        report_progress(f"Fitting {rank} coordinates", 0.7 * rank / (rank + 2))
+        fronts.append(_searched(objective_of(rank), fronts, network, seed))
+        error, score = _judged(fronts[-1])
+        errors.append(error)
+        scores.append(score)
+        best, settings = int(np.argmin(scores)), fronts[0].objective.settings.output
+        # A rotation or a gate may need two more coordinates before it gains anything.
+        patience = 1 if errors[best] < settings.fair else 2
+        if min(errors) < settings.enough or len(fronts) - 1 - best >= patience:
             break
-    return fronts
+    report_progress("Adding and pruning terms", 0.7)
+    front = fronts.pop(best)
+    if len(turned := dense.turned(front.objective, front.best)):
+        front = _with_sparse_versions(front, turned, np.inf)
+    [front] = search.improve([front], settings.moves)
+    log("final", front) #L
+    return [front, *fronts]
 
 
-def _searched(
-    objective: Latent, smaller: list[Reduction], experiment: Experiment, seed: int
-) -> Reduction:
+def _judged(front: Reduction) -> tuple[float, float]:
+    """The best model's error on the outputs, with every trial counting in full, and its score."""
+    objective, criterion = front.objective, front.criterion
+    per_run, [price] = objective.errors_per_run(front.models[:1], objective.groups)
+    error = np.dot(objective.shares, [errors.mean() for errors in per_run])
+    if os.environ.get("L"): print("      mse", round(error,4)) #L
+    return error, float(criterion.misfit(error + price) + criterion.cost(front.best.support))
+
+
+def _searched(objective: Latent, smaller: list[Reduction], network: System, seed: int) -> Reduction:
     settings = objective.settings.output
     front = Front.empty(objective, Readability(objective.offer, objective.settings.network))
     linear = coordinates.linear_model(objective)
-    still = coordinates.standing_still(objective, objective.subspace.frames(linear.nuisance))
-    plain = [linear, still, *(extended(own, objective, linear) for own in smaller)]
-    [front], [fits] = search.fit(
-        [front], [objective.adopt(Candidates.joined(plain), None)], settings.first_iterations
-    )
-    if os.environ.get("L"):
-        print("      plain", fits.loss.round(3))
-    log("plain", front)
-    dense = objective.adopt(
-        Candidates.joined(list(_dense(objective, linear, experiment, seed))), None
-    )
-    [front], [fits] = search.fit([front], [dense], settings.dense_iterations)
-    if os.environ.get("L"):
-        print("      dense", fits.loss.round(3), fits.support.sum(1))
-    log("dense", front)
-    fits = fits.finite()
-    fits = fits[np.argsort(fits.loss)[: settings.shrunk_starts]]
-    if len(fits):
-        fixed = replace(objective, keeps_scale=True)
-        paths, _ = shrunk([fixed] * len(fits), list(fits), settings.shrinkage)
-        log("shrunk", front)
-        [front], [fits] = search.fit(
-            [front], [Candidates.joined([p[-settings.kept_stages :] for p in paths]).distinct()], 3
-        )
-        if os.environ.get("L"):
-            print("      path", fits.loss.round(3), fits.support.sum(1))
-        log("path", front)
-    [front] = search.improve([front], settings.moves)
-    log("improved", front)
+    plain = [linear, *(dense.extended(own.objective, own.best, objective) for own in smaller[-1:])]
+    starts = objective.adopt(Candidates.joined(plain), None)
+    [front], _ = search.fit([front], [starts], settings.first_iterations)
+    if not len(front):  # standing still cannot diverge
+        still = coordinates.standing_still(objective, objective.subspace.plain_frame())
+        [front], _ = search.fit([front], [still[None]], 1)
+    log("plain", front) #L
+    if front.best.loss > settings.enough:
+        to_beat = min((float(own.best.loss) for own in smaller), default=np.inf)
+        front = _with_sparse_versions(front, dense.starts(objective, linear, network, seed), to_beat)
+    if front.best.loss < settings.hopeless:
+        [front] = search.improve([front], settings.first_moves)
+        log("improved", front) #L
     return front
 
 
-def extended(smaller: Reduction, objective: Latent, linear: Candidates) -> Candidates:
-    """The best model of fewer coordinates, with the next mode as a leaky filter beside it."""
-    old, new, model = smaller.objective, objective.library, smaller.best
-    rank, before = old.subspace.rank, old.subspace.frames(model.nuisance)
-    frame = objective.subspace.plain_frame()
-    if objective.has_free_frame:
-        frame[:rank, :rank], frame[rank + 1, :rank] = before[:rank], before[rank]
-        frame[rank, rank] = objective.groups[0].coefficients[..., rank].std() + 1e-12
-    guesses = objective.guesses(frame)
-    weights = np.zeros((rank + 1, len(new.terms)), bool)
-    weights[rank] = guesses.simple_terms(1) | _on_inputs(objective)
-    parameters = guesses.model(weights).parameters
-    places = {_form(term, new): k for k, term in enumerate(new.terms)}
-    for k in np.flatnonzero(old.library.weights(model.support).any(0)):
-        if (place := places.get(_form(old.library.terms[k], old.library))) is not None:
-            new.weights(parameters)[:rank, place] = old.library.weights(model.parameters)[:, k]
-            shapes = model.parameters[old.weight_count :][old.library.uses_shape[k]]
-            parameters[new.weight_count :][new.uses_shape[place]] = shapes
-    return Candidates(
-        parameters, new.support(new.weights(parameters) != 0), frame.ravel(), model.loss
-    )
-
-
-def _form(term, library):
-    return term.xreplace(dict.fromkeys(library.shapes, sympy.Symbol("shape")))
-
-
-def _on_inputs(objective: Latent) -> np.ndarray:
-    library = objective.library
-    return objective.offer.simple & [
-        all(s.name not in library.names for s in t.free_symbols) for t in library.terms
-    ]
-
-
-def _dense(
-    objective: Latent, linear: Candidates, experiment: Experiment, seed: int
-) -> Iterator[Candidates]:
-    library, rank, settings = objective.library, objective.subspace.rank, objective.settings.output
-    modal = objective.subspace.frames(linear.nuisance)
-    guesses = objective.guesses(modal)
-    affine = guesses.simple_terms(1) | _on_inputs(objective)
-    x = set(map(sympy.Symbol, library.names))
-    saturating = np.array(
-        [t.func == sympy.tanh and bool(t.free_symbols & x) for t in library.terms]
-    )
-    cubic = next(
-        m
-        for m in (guesses.simple_terms(3), guesses.simple_terms(2), affine)
-        if m is affine or rank * m.sum() <= settings.most_dense_weights
-    )
-    starts = [(modal, cubic)]
-    if objective.has_free_frame and rank > 1:
-        starts.append((coordinates.independent_frame(objective, seed), affine | saturating))
-    else:
-        starts.append((modal, affine | saturating))
-    if objective.has_free_frame and (form := experiment.network.relu_form()):
-        frame, kinks = coordinates.kink_frame(objective, form)
-        starts.append(
-            (
-                frame,
-                affine
-                | np.isin(library.terms, [relu(sympy.Symbol(x)) for x in library.names[:kinks]]),
-            )
-        )
-    for frame, terms in starts:
-        yield replace(objective.guesses(frame).model(terms), nuisance=frame.ravel())
+def _with_sparse_versions(front: Reduction, starts: Candidates, to_beat: float) -> Reduction:
+    """Fits dense starts, and shrinks those that come close to the best and beat this loss."""
+    objective, settings = front.objective, front.objective.settings.output
+    [front], [fits] = search.fit([front], [objective.adopt(starts, None)], settings.dense_iterations)
+    log("dense", front, fits) #L
+    fits = fits[fits.loss < min(to_beat, settings.near_dense * fits.loss.min())]
+    if not len(fits):
+        return front
+    fits = fits[np.argsort(fits.loss)[: settings.shrunk_starts]]
+    paths, _ = shrunk([replace(objective, keeps_scale=True)] * len(fits), fits, settings.shrinkage)
+    ends = Candidates.joined([path[-settings.kept_stages :] for path in paths]).distinct()
+    [front], [fits] = search.fit([front], [ends], settings.moves.iterations)
+    log("shrunk", front, fits) #L
+    return front

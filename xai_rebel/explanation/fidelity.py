@@ -183,7 +183,7 @@ class Test:
                 for name, own in zip(system.names, coordinates.flatten(0, 1).T, strict=True)
             },
             target=self.target.name,
-            output_equation_error=output and self._output_error(outputs(main, x, True)),
+            output_equation_error=self._output_error(outputs(main, x, True)) if output else None,
             where=self.experiment.where,
             error_by_output={} if answers is None else self._errors_by_output(answers),
             error_by_inputs={name: error_of(case) for name, case in self._varied.items()},

@@ -49,7 +49,7 @@ class Finisher:
 
     def __call__(self, draft: Draft) -> Reduced:
         system, basis, firmness = draft
-        output = self._fitter and self._fitter.fit(system, basis)
+        output = self._fitter.fit(system, basis) if self._fitter else None
         if self._axes is not None:
             new = Alignment.of(system, basis, output, self._states, self._metric, self._axes)
             system, basis = new.of_equations(system), new.of_basis(basis)

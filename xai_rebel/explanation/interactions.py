@@ -2,8 +2,8 @@
 
 Let f(a, b) be where a few steps lead under the input sequences a and b of two channels, and a′, b′
 those of another trial. The channels act separately if and only if the mixed difference
-f(a′, b′) − f(a′, b) − f(a, b′) + f(a, b) vanishes. Likewise f is affine in a if its value halfway is
-the mean of f(a) and f(a′), and the state gates a if f(a′) − f(a) differs from state to state.
+f(a′, b′) − f(a′, b) − f(a, b′) + f(a, b) vanishes. Likewise f is affine in a if its value halfway
+is the mean of f(a) and f(a′), and the state gates a if f(a′) − f(a) differs from state to state.
 """
 
 from dataclasses import dataclass, replace

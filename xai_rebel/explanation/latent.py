@@ -149,7 +149,7 @@ class Latent(Objective):
 
         Errors are cut at `worst_run`. Also gives the price of each candidate's output equation.
         """
-        solved = self._answers and self._output_equations(candidates, self._answers)
+        solved = self._output_equations(candidates, self._answers) if self._answers else None
         errors = [self._errors(candidates, runs, solved) for runs in groups]
         prices = solved.price if solved else np.zeros(len(candidates))
         return [np.fmin(own, self.settings.network.worst_run) for own in errors], prices
@@ -253,7 +253,9 @@ class Latent(Objective):
 
     @cached_property
     def _answers(self) -> Answers | None:
-        return self.readout and Answers(self.readout, self.sampled, self.settings.output.outlier)
+        if self.readout is None:
+            return None
+        return Answers(self.readout, self.sampled, self.settings.output.outlier)
 
     def _squares(self, frames: np.ndarray, states: np.ndarray) -> np.ndarray:
         """`(candidate, segment)`: the weighted squared misses of the kept modes."""

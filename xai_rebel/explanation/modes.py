@@ -26,7 +26,7 @@ class Projected:
     outside: np.ndarray  # (run, time) squared distance from the span of the modes
     inputs: np.ndarray  # (run, time, input)
     variance: float
-    # (run, time, output) after each step, with unit variance in all; none if the state is the target
+    # (run, time, output) after each step, with unit variance in all, if they are the target
     outputs: np.ndarray | None = None
 
     def __len__(self) -> int:

@@ -40,6 +40,11 @@ class Readability(Criterion):
     def gain(self) -> float:
         return self.settings.gain
 
+    def crowding(self, parameters: np.ndarray) -> np.ndarray:
+        """Without a price on coordinates, one that never moves would be free."""
+        settings, rank = self.settings, len(self.offer.library.names)
+        return np.full(np.shape(parameters), settings.price * settings.coordinate_price * rank)
+
     def misfit(self, loss: np.ndarray) -> np.ndarray:
         # The logarithm lets a term that halves a small error pay as well.
         settings, loss = self.settings, np.maximum(loss, 0.0)

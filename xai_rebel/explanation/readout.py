@@ -1,4 +1,4 @@
-"""The output equation y = g(x', v). It is linear in its weights, so it is solved for and not searched.
+"""The output equation y = g(x', v). It is linear in its weights, so it is solved for.
 
 Each output takes the terms that pay their price, by stepwise regression (Efroymson 1960). A fit of
 the dynamics then sees only what the best output equation leaves (Golub and Pereyra 1973).

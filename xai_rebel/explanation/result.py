@@ -137,14 +137,10 @@ class Explanation(OnAFront[Reduced]):
     @property
     def trust(self) -> str:
         """Whether and where to trust the equations, and what they miss."""
-        network, equations, agreement = (
-            self.network_stability,
-            self.equations_stability,
-            self.agreement,
-        )
-        return str(
-            self._judged(network and equations and agreement and (network, equations, agreement))
-        )
+        network, equations = self.network_stability, self.equations_stability
+        if network and equations and self.agreement:
+            return str(self._judged((network, equations, self.agreement)))
+        return str(self._judged(None))
 
     def _judged(self, reports: tuple[Stability, Stability, Agreement] | None) -> Verdict:
         fates = self.network_fate.verdict, self.model.fate.verdict

@@ -123,7 +123,7 @@ def search_fronts(
             if options.modes
             else range(modes.least_rank, modes.largest_rank(settings) + 1)
         )
-        return ascend(objective, ranks, experiment, options.seed)
+        return ascend(objective, ranks, experiment.network, options.seed)
     ranks, first = _ranks(modes, experiment, options)
     space = Space(
         len(ranks),

@@ -40,8 +40,8 @@ class Target:
         if name == "state":
             return cls(network)
         inputs = led_to(torch.from_numpy(runs.inputs))
-        outputs = observed(network, torch.from_numpy(runs.states), inputs)[:, 1:]
-        outputs = outputs.flatten(0, 1).numpy()
+        by_run = observed(network, torch.from_numpy(runs.states), inputs)
+        outputs = by_run[:, 1:].flatten(0, 1).numpy()
         scales = outputs.std(0)
         varies = scales > 1e-12 * np.abs(outputs).max(0, initial=0.0)
         if not varies.any():

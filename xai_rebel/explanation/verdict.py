@@ -28,7 +28,7 @@ PLACES = {
 
 @dataclass(frozen=True)
 class Verdict:
-    """`fates` are the network's and the equations'. So are `reports`, if stability was asked for."""
+    """`fates` and stability `reports` are the network's and then the equations'."""
 
     fidelity: Fidelity
     fates: tuple[str, str]

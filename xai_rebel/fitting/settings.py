@@ -81,7 +81,7 @@ class Shrinkage:
     """One gradual pruning."""
 
     # The penalty's λ at each stage, and the Levenberg-Marquardt steps of a stage...
-    strengths: tuple[float, ...] = (3e-5, 1e-4, 3e-4, 8e-4)
+    strengths: tuple[float, ...] = (3e-5, 1e-4, 2e-4, 4e-4, 8e-4)
     iterations: int = 4
     # ...unless one gains less than this share of the loss.
     gain: float = 0.005
@@ -421,6 +421,8 @@ class NetworkSettings:
     price: float = 10.0
     degree_price: float = 0.05
     exotic_price: float = 0.2
+    # A coordinate costs this share of a term.
+    coordinate_price: float = 0.5
     # Halving a loss is worth 0.7 terms as well, down to this loss.
     least_loss: float = 2e-3
     # A fit has converged when a step would gain less than this share of its loss.
@@ -428,7 +430,6 @@ class NetworkSettings:
     # Dense starts are pruned. In choosing the one to prune, terms count with this weight.
     price_before_pruning: float = 0.25
     pruning: Plan = Plan(budget=float("inf"), stride=0.3, iterations=2)
-    shrinkage: Shrinkage = Shrinkage()
     # The further weights that thresholds may bring in.
     parent_lookahead: int = 24
     # Random residuals from which the effect of each weight on offer is estimated.
@@ -499,16 +500,27 @@ class OutputSettings:
     asked_states: int = 48
     asked_trials: int = 10
     least_interaction: float = 0.005
-    enough: float = 0.015
+    # Coordinates are added until the error is below the first figure, or one more gains nothing and
+    # it is below the second. Above the third, no moves are tried before adding another.
+    enough: float = 0.018
     fair: float = 0.035
+    hopeless: float = 0.1
+    # Levenberg-Marquardt steps for a linear and for a dense start, and the latter's most weights.
     first_iterations: int = 4
     dense_iterations: int = 6
     most_dense_weights: int = 150
+    # So many dense fits are shrunk, if their loss is within this factor of the best one's. The
+    # models of the last few strengths are then refitted without the penalty.
     shrunk_starts: int = 2
+    near_dense: float = 1.5
+    shrinkage: Shrinkage = Shrinkage()
     kept_stages: int = 3
-    shrinkage: Shrinkage = Shrinkage((3e-5, 1e-4, 2e-4, 4e-4, 8e-4), 4)
+    # Moves for each number of coordinates, and then for the best.
+    first_moves: Plan = Plan(
+        budget=3e7, reach=0, parents=1, lookahead=48, drops=1, swaps=1, adds=2, iterations=4
+    )
     moves: Plan = Plan(
-        budget=2e8, reach=1, parents=2, lookahead=48, drops=1, swaps=1, adds=2, iterations=5
+        budget=2e8, reach=1, parents=2, lookahead=48, drops=1, swaps=1, adds=2, iterations=4
     )
 
 

@@ -5,7 +5,7 @@ Each weight θ pays λ ln(1 + θ²/s²). That is a ridge whose strength grows as
 over their work. A weight survives if dropping it would raise the loss by more than about 4λ.
 """
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -60,10 +60,11 @@ class Penalised(Loss):
 
 
 def shrunk(
-    objectives: Sequence[Objective], models: Sequence[Candidates], plan: Shrinkage
+    objectives: Sequence[Objective], starts: Iterable[Candidates], plan: Shrinkage
 ) -> tuple[list[Candidates], np.ndarray]:
     """For one model of each objective, what is left of it at each strength. Also the work."""
-    models, paths = [model[None] for model in models], [[] for _ in models]
+    models = [model[None] for model in starts]
+    paths: list[list[Candidates]] = [[] for _ in models]
     sharpness = in_threads(lambda k: _sharpness(objectives[k], models[k], plan), range(len(models)))
     work = np.zeros(len(models))
     for strength in plan.strengths:
@@ -76,7 +77,7 @@ def shrunk(
 
 
 def _sharpness(objective: Objective, model: Candidates, plan: Shrinkage) -> np.ndarray:
-    """s is the size at which a weight, with nothing making up for it, changes the loss negligibly."""
+    """At the size s a weight, with nothing making up for it, changes the loss negligibly."""
     curvature = objective.linearise(model, np.zeros(1)).gram.diagonal(0, 1, 2)[:, 1:]
     sharpness = np.nan_to_num(model.by_parameter(curvature)[0]).clip(0) / plan.negligible
     sharpness[objective.weight_count :] = 0.0
