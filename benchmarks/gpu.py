@@ -46,6 +46,20 @@ def rk4(system, starts, steps):
     return odeint(lambda _, x: system.field(x), starts, times, method="rk4").transpose(0, 1)
 
 
+def rk4_by_hand(system, starts, steps):
+    """With a field written for Lorenz's seven terms, which takes torch fewer launches."""
+    terms = [str(term) for term in system.expansion.library.terms]
+    used = (0, "x"), (0, "y"), (1, "x"), (1, "y"), (1, "x*z"), (2, "z"), (2, "x*y")
+    a, b, c, d, e, f, g = (system.expansion.weights[:, terms.index(t), i].clone() for i, t in used)
+
+    def field(_, state):
+        x, y, z = state
+        return torch.stack([a * x + b * y, c * x + d * y + e * x * z, f * z + g * x * y])
+
+    times = DT * torch.arange(steps, dtype=starts.dtype, device=starts.device)
+    return odeint(field, starts.T.contiguous(), times, method="rk4").permute(2, 0, 1)
+
+
 def best_of_two(work, *arguments):
     """The result and seconds of the quicker call, since the first compiles."""
     return min((timed(work, *arguments) for _ in range(2)), key=lambda pair: pair[1])
@@ -60,6 +74,7 @@ def rollouts(device, count, steps):
     problem = *candidates(count, device), steps
     runs = {
         "torchdiffeq rk4": seconds_of(rk4, *problem),
+        "the same, field by hand": seconds_of(rk4_by_hand, *problem),
         "ours, tolerance 1e-4": seconds_of(ours, *problem, 1e6),
         "ours, tolerance 1e-10": seconds_of(ours, *problem),
     }

@@ -6,7 +6,7 @@ from typing import Literal
 import numpy as np
 import torch
 
-from xai_rebel.core import kernels
+from xai_rebel.core import kernels, unrolled
 from xai_rebel.core.arrays import Array, device_of, empty, sent_to
 from xai_rebel.core.device import device_for, fitting
 from xai_rebel.core.kernels import Clock, Limits, Program, Programs, Scheme, Scratch
@@ -130,10 +130,17 @@ def roll_out(
         first_row = spans[runs.start, 2]
         own, rows = spans[runs] - [0, 0, first_row, 0], out[first_row : ends[runs][-1]]
         written = rows if device == home else empty(device, *rows.shape)
-        problem = programs, parameters, starts[runs], own, clock, scheme, limits
-        launch(
-            kernels.roll_out_jobs, device, len(own) * pieces, 1, *problem, pieces, scratch, written
-        )
+        problem = parameters, starts[runs], own, clock, scheme, limits
+        if (
+            device
+            and width == 1
+            and isinstance(program, Program)
+            and unrolled.pays(program, numbers)
+        ):
+            unrolled.roll_out(program, *problem, written)
+        else:
+            rest = pieces, scratch, written
+            launch(kernels.roll_out_jobs, device, len(own) * pieces, 1, programs, *problem, *rest)
         if written is not rows:
             torch.from_numpy(rows).copy_(written)
 
