@@ -49,7 +49,7 @@ def rk4(system, starts, steps):
 def rk4_by_hand(system, starts, steps):
     """With a field written for Lorenz's seven terms, which takes torch fewer launches."""
     terms = [str(term) for term in system.expansion.library.terms]
-    used = (0, "x"), (0, "y"), (1, "x"), (1, "y"), (1, "x*z"), (2, "z"), (2, "x*y")
+    used = (0, "x0"), (0, "x1"), (1, "x0"), (1, "x1"), (1, "x0*x2"), (2, "x2"), (2, "x0*x1")
     a, b, c, d, e, f, g = (system.expansion.weights[:, terms.index(t), i].clone() for i, t in used)
 
     def field(_, state):

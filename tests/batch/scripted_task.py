@@ -29,8 +29,6 @@ def perform(file, folder, reports, **settings):
     time.sleep(script.get("seconds", 0))
     if "collector" in script:
         script["collector"] = [gc.isenabled(), *gc.get_threshold()]
-    if "meet" in script:
-        script |= meet(file, Path(script["meet"]), script["company"], script["megabytes"])
     if not (folder / "result.json").exists():
         (folder / "result.json").write_text(json.dumps([script, str(settings), uuid4().hex]))
     if reports and "bad page" in script:
@@ -39,15 +37,3 @@ def perform(file, folder, reports, **settings):
         (folder / "report.html").write_text(file.name)
     threads = int(os.environ["OMP_NUM_THREADS"])
     return {"network_verdict": "chaos", "threads": threads} | script
-
-
-def meet(file, place, company, megabytes):
-    """Waits for the others, and holds memory for long enough that loky would notice."""
-    place.mkdir(exist_ok=True)
-    (place / file.name).touch()
-    deadline = time.monotonic() + 20
-    while (met := len(list(place.iterdir()))) < company and time.monotonic() < deadline:
-        time.sleep(0.05)
-    ballast = b"x" * megabytes * 10**6
-    time.sleep(1.5)
-    return {"met": met, "process": os.getpid(), "held": len(ballast)}

@@ -58,6 +58,11 @@ def test_each_failure_is_a_row_and_the_rest_go_on(scripted, out, tmp_path):
     assert "Explained 2 of 7" in str(result)
 
 
+def test_an_error_that_spoils_its_process_does_not_spread(scripted, out):
+    folder = scripted(a={}, b={"spoil": True}, c={})
+    assert list(explain_all(folder, out, workers=1).failed["file"]) == ["b.json"]
+
+
 def test_a_rerun_redoes_only_what_changed(scripted, out, monkeypatch):
     def reused(**settings):
         return explain_all(folder, out, workers=1, **settings).reused

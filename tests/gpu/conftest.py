@@ -68,7 +68,6 @@ def stand_in_for_the_gpu(monkeypatch, cuda):
     check = devices.check_device
     monkeypatch.setattr(devices, "check_device", lambda d: DEVICE if d == "cuda" else check(d))
     monkeypatch.setattr(devices, "_free_bytes", lambda _: 10**9)
-    monkeypatch.setattr(cuda, "own_stream", nullcontext)
     if not os.environ.get("NUMBA_ENABLE_CUDASIM"):
         monkeypatch.setattr(cuda, "_start", on_the_cpu)
         return DEVICE

@@ -1,7 +1,6 @@
 """The public functions with `device="cuda"`, and with what users keep on their GPU."""
 
 import copy
-from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
@@ -243,20 +242,3 @@ def test_without_numba_cuda_networks_run_in_torch_and_equations_name_the_extra(
     )
     with pytest.raises(rebel.InputError, match=r"\[cuda\]"):
         lorenz.run(lorenz.start[None].to(gpu.device), 2)
-
-
-def test_networks_side_by_side_give_the_results_that_they_give_alone(gpu):
-    def explained(modes):
-        with devices.own_stream("cuda"):
-            return rebel.explain(
-                "fmri_settling",
-                modes=modes,
-                steps=40,
-                refine=modes == 3,
-                stability=False,
-                device="cuda",
-            )
-
-    alone = [explained(modes).to_dict() for modes in (2, 3)]
-    with ThreadPoolExecutor(2) as threads:
-        assert [result.to_dict() for result in threads.map(explained, (2, 3))] == alone

@@ -10,13 +10,12 @@ from typing import Any, TypeVar
 
 from loky import cpu_count
 
-from xai_rebel.batch import sharing
 from xai_rebel.batch.workers import Job, Outcome, Workers, failure, run_on_cluster
 from xai_rebel.core.errors import InputError
 
 Tag = TypeVar("Tag")
 CONNECT_SECONDS = 10
-# An estimate, for CUDA's own context and the networks of one process.
+# An estimate, for CUDA's own context and the work of one network.
 GPU_BYTES_PER_PROCESS = 2**31
 LOST = "The cluster has gone: start it and run the batch again to resume."
 
@@ -60,7 +59,6 @@ def on_this_machine(workers: int | None, gpu_bytes: int | None = None) -> Iterat
     count, processes = workers or cpu_count(), Workers()
     if gpu_bytes is not None:
         count = workers or max(min(count, gpu_bytes // GPU_BYTES_PER_PROCESS), 1)
-        count, processes = count * sharing.NETWORKS_PER_PROCESS, sharing.SharingWorkers(count)
     threads = ThreadPoolExecutor(count)
     try:
         yield Backend(lambda job: threads.submit(processes.run, job), lambda: 2 * count)

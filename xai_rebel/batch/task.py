@@ -5,7 +5,6 @@ from pathlib import Path
 from typing import Any
 
 from xai_rebel.core.atomic import write_atomically
-from xai_rebel.core.device import own_stream
 from xai_rebel.core.plain import plain
 from xai_rebel.explanation.explain import explain
 from xai_rebel.explanation.result import Explanation
@@ -18,8 +17,7 @@ def explain_file(file: Path, folder: Path, reports: bool, **settings: Any) -> di
     if (saved := folder / "result.rebel").exists():
         result = load(saved)
     else:
-        with own_stream(settings.get("device", "cpu")):
-            result = explain(file, **settings)
+        result = explain(file, **settings)
         text = json.dumps(result.to_dict(), allow_nan=False)
         write_atomically(folder / "result.json", text + "\n")
         save(result, saved)

@@ -73,7 +73,7 @@ class Workers:
         if job.version != VERSION:
             return failure(f"A worker has xai_rebel {VERSION}: install {job.version} there.")
         for _ in range(2):
-            if outcome := attempt(job, self._call):
+            if outcome := self._attempt(job):
                 return outcome
         return failure("Its process died twice, perhaps for lack of memory: use fewer workers.")
 
@@ -83,11 +83,29 @@ class Workers:
             for pool in (*self._idle, *self._busy):
                 pool.shutdown(kill_workers=True)
 
+    def _attempt(self, job: Job) -> Outcome | None:
+        """Does the job in a scratch folder. None if the process died."""
+        with TemporaryDirectory(prefix="xai-rebel-") as scratch:
+            source, folder, alarm = (Path(scratch, part) for part in ("in", "out", "alarm"))
+            source.mkdir()
+            folder.mkdir()
+            (file := source / job.name).write_bytes(job.content)
+            for name, content in job.finished.items():
+                (folder / Path(name).name).write_bytes(content)
+            try:
+                done = self._call(job.task, file, folder, job.settings, job.time_limit, alarm)
+            except BrokenProcessPool:
+                if alarm.exists() and alarm.stat().st_size:
+                    return failure(f"It took over {job.time_limit:g} s: raise the time limit.")
+                return None
+            files = {path.name: path.read_bytes() for path in sorted(folder.iterdir())}
+            return Outcome(done.row, files, done.seconds)
+
     def _call(self, *arguments: Any) -> Outcome:
         with self._lock:
             if self._closed:
                 raise BrokenProcessPool
-            pool = self._idle.pop() if self._idle else pool_of_one()
+            pool = self._idle.pop() if self._idle else _pool_of_one()
             future = pool.submit(_perform, *arguments)
             self._busy.add(pool)
         try:
@@ -102,25 +120,6 @@ class Workers:
         return outcome
 
 
-def attempt(job: Job, call: Callable[..., Outcome]) -> Outcome | None:
-    """Has `call` do the job in a scratch folder. None if the process died."""
-    with TemporaryDirectory(prefix="xai-rebel-") as scratch:
-        file, folder, alarm = (Path(scratch, part) for part in ("in", "out", "alarm"))
-        file.mkdir()
-        folder.mkdir()
-        (file / job.name).write_bytes(job.content)
-        for name, content in job.finished.items():
-            (folder / Path(name).name).write_bytes(content)
-        try:
-            done = call(job.task, file / job.name, folder, job.settings, job.time_limit, alarm)
-        except BrokenProcessPool:
-            if alarm.exists() and alarm.stat().st_size:
-                return failure(f"It took over {job.time_limit:g} s: raise the time limit.")
-            return None
-        files = {path.name: path.read_bytes() for path in sorted(folder.iterdir())}
-        return Outcome(done.row, files, done.seconds)
-
-
 _on_cluster = Workers()
 
 
@@ -130,13 +129,9 @@ def run_on_cluster(job: Job) -> Outcome:
     return _on_cluster.run(job)
 
 
-def pool_of_one(**environment: str) -> ProcessPoolExecutor:
+def _pool_of_one() -> ProcessPoolExecutor:
     return ProcessPoolExecutor(
-        1,
-        timeout=IDLE_SECONDS,
-        env=ONE_THREAD | environment,
-        initializer=_follow,
-        initargs=(os.getpid(),),
+        1, timeout=IDLE_SECONDS, env=ONE_THREAD, initializer=_follow, initargs=(os.getpid(),)
     )
 
 
@@ -156,7 +151,7 @@ def _follow(parent: int) -> None:
 
 
 @cache
-def imported(task: str) -> Callable[..., dict[str, Any]]:
+def _imported(task: str) -> Callable[..., dict[str, Any]]:
     """Keeps the garbage collector off the million lasting objects that the libraries make."""
     gc.disable()
     try:
@@ -169,17 +164,17 @@ def imported(task: str) -> Callable[..., dict[str, Any]]:
 def _perform(
     task: str, file: Path, folder: Path, settings: dict[str, Any], time_limit: float, alarm: Path
 ) -> Outcome:
-    work = imported(task)
+    work = _imported(task)
     with alarm.open("w") as trace:
         # This watchdog needs no GIL, so it also ends compiled loops. Imports are not on its clock.
         faulthandler.dump_traceback_later(time_limit, file=trace, exit=True)
         try:
-            return outcome_of(work, file, folder, settings)
+            return _outcome_of(work, file, folder, settings)
         finally:
             faulthandler.cancel_dump_traceback_later()
 
 
-def outcome_of(
+def _outcome_of(
     work: Callable[..., dict[str, Any]], file: Path, folder: Path, settings: dict[str, Any]
 ) -> Outcome:
     began = time.perf_counter()

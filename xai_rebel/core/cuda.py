@@ -2,11 +2,8 @@
 
 import math
 import warnings
-from collections.abc import Iterator
-from contextlib import contextmanager
 from functools import cache
 from importlib import import_module
-from threading import Lock
 from types import FunctionType
 from typing import Any
 
@@ -26,7 +23,6 @@ cuda: Any = import_module("numba.cuda")  # its type hints do not describe device
 WARP, LARGEST_TEAM = 32, 256
 # More threads than a card holds at once would only take more workspace.
 MOST_THREADS = 2**18
-_loading_lock = Lock()
 warnings.filterwarnings("ignore", message=r".*Grid size \d+ will likely result")
 
 
@@ -99,20 +95,3 @@ def _start(
     with torch.cuda.device(device):
         stream = cuda.external_stream(torch.cuda.current_stream(device).cuda_stream)
         for_cuda(kernel)[blocks, block, stream](*mapped(view, arguments))
-
-
-@contextmanager
-def own_stream(device: torch.device) -> Iterator[None]:
-    from cuda.bindings import driver
-
-    stream = torch.cuda.Stream(device)
-    with _loading_lock:  # torch loads its linear algebra on first use, which two threads may not do
-        torch.linalg.qr(torch.eye(2, device=device))
-    # By default a thread that waits for the card spins, and takes a core from those with work.
-    sleeping = driver.CUctx_flags.CU_CTX_SCHED_BLOCKING_SYNC
-    driver.cuDevicePrimaryCtxSetFlags(driver.CUdevice(device.index), sleeping)
-    try:
-        with torch.cuda.stream(stream):
-            yield
-    finally:
-        torch.cuda.empty_cache()  # since no other stream could reuse the memory

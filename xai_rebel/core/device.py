@@ -1,7 +1,7 @@
 """Which device the work goes to, and how much of it fits there."""
 
 from collections.abc import Iterator
-from contextlib import AbstractContextManager, contextmanager, nullcontext
+from contextlib import contextmanager
 from contextvars import ContextVar
 from importlib.util import find_spec
 from math import inf
@@ -58,15 +58,6 @@ def use_device(device: str | torch.device | None) -> Iterator[None]:
         yield
     finally:
         _chosen.reset(token)
-
-
-def own_stream(device: str | torch.device) -> AbstractContextManager[None]:
-    """Inside the block, this thread's work runs on a GPU beside that of other threads."""
-    if (checked := check_device(device)).type == "cpu":
-        return nullcontext()
-    from xai_rebel.core import cuda  # numba-cuda is an extra
-
-    return cuda.own_stream(checked)
 
 
 def device_for(threads: float = inf, numbers: float = inf) -> torch.device | None:
