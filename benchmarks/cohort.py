@@ -6,12 +6,13 @@ from pathlib import Path
 
 import numpy as np
 import psutil
+import scipy.io
 from common import data_folder, header, row, timed
 
 from xai_rebel.batch.cohort import explain_all
 from xai_rebel.core.progress import watch_progress
 
-CHEAP = {"modes": 2, "steps": 60, "stability": False}
+CHEAP = {"modes": 2, "steps": 60, "stability": False, "reports": False}
 
 
 def small_networks(folder, count, units=4):
@@ -24,6 +25,19 @@ def small_networks(folder, count, units=4):
         bias, start = rng.normal(size=(2, units))
         weights = mixing + np.diag(rng.uniform(0.5, 0.7, units))
         np.savez(folder / f"{seed:04}.npz", AW=weights, h=bias, z0=start)
+    return folder
+
+
+def perturbed_fmri(folder, count):
+    """The fMRI networks in turn, with each connection changed by about 0.1%."""
+    folder.mkdir()
+    files = sorted((data_folder() / "fmri_plrnn").glob("*.mat"))
+    for seed in range(count):
+        # In strides, so that a few networks are already of every kind.
+        content = scipy.io.loadmat(files[7 * seed % len(files)])
+        weights = {name: x for name, x in content.items() if not name.startswith("__")}
+        weights["W"] *= 1 + 1e-3 * np.random.default_rng(seed).normal(size=weights["W"].shape)
+        scipy.io.savemat(folder / f"{seed:04}.mat", weights)
     return folder
 
 

@@ -1,7 +1,6 @@
 """Times the CUDA back end. `--device cpu` with small sizes tries the script without a GPU."""
 
 import argparse
-import cProfile
 import sys
 import tempfile
 from functools import partial
@@ -9,18 +8,13 @@ from itertools import product
 from pathlib import Path
 
 import torch
-from cohort import small_networks
+from cohort import perturbed_fmri
 from common import LORENZ, flow, header, row, timed
 from torchdiffeq import odeint
 
 import xai_rebel as rebel
 from xai_rebel.batch.cohort import explain_all
-from xai_rebel.core.arrays import triangle_of
 from xai_rebel.core.device import check_device
-from xai_rebel.core.distances import sinkhorn
-from xai_rebel.core.launch import launch
-from xai_rebel.core.pod import pod
-from xai_rebel.explanation.frames import normal_equations
 
 DT = 0.01
 
@@ -122,36 +116,22 @@ def stages(device, units):
         row(name, f"{cpu:.3g}", f"{gpu:.3g}", f"{cpu / gpu:.2f}×")
 
 
-def cohort(device, folder, out):
-    header("device", "networks", "failed", "seconds", "speed-up")
+def cohort(device, count, scratch):
+    """Without pages, which are drawn on the CPU either way. A first batch compiles the kernels."""
+    folder = perturbed_fmri(scratch / "in", count)
+    explain_all(folder, scratch / "first", pattern="0000.mat", device=str(device), reports=False)
+    header("device", "networks", "failed", "median R²", "median terms", "seconds", "speed-up")
     baseline = None
     for k, where in enumerate(("cpu", str(device))):
-        result, seconds = timed(explain_all, folder, out / str(k), device=where)
-        baseline = baseline or seconds
-        row(
-            where,
-            len(result.summary),
-            len(result.failed),
-            f"{seconds:.0f}",
-            f"{baseline / seconds:.2f}×",
-        )
-
-
-def ceiling(folder):
-    """On one core: the share of `explain` in the stages that a GPU can take, of any size."""
-    torch.set_num_threads(1)
-    files, profile = sorted(folder.iterdir())[:25], cProfile.Profile(builtins=False)
-    rebel.explain(files[0])
-    seconds = timed(lambda: [rebel.explain(file) for file in files])[1]
-    profile.runcall(lambda: [rebel.explain(file) for file in files])
-    movable = {f.__code__ for f in (launch, normal_equations, pod, sinkhorn, triangle_of)}
-    share = sum(entry.totaltime for entry in profile.getstats() if entry.code in movable) / seconds
-    header("networks", "seconds", "share that can move", "speed-up if it took no time")
-    row(len(files), f"{seconds:.0f}", f"{share:.0%}", f"{1 / (1 - share):.1f}×")
+        result, seconds = timed(explain_all, folder, scratch / str(k), device=where, reports=False)
+        baseline, rows = baseline or seconds, result.summary
+        fidelity = f"{rows['r2'].median():.3f}", rows["terms"].median()
+        speed = f"{seconds:.0f}", f"{baseline / seconds:.2f}×"
+        row(where, len(rows), len(result.failed), *fidelity, *speed)
 
 
 if __name__ == "__main__":
-    tables = "rollouts", "break-even", "stages", "cohort", "ceiling"
+    tables = "rollouts", "break-even", "stages", "cohort"
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--only", choices=tables)
     parser.add_argument("--device", default="cuda")
@@ -159,7 +139,6 @@ if __name__ == "__main__":
     parser.add_argument("--steps", type=int, default=1000)
     parser.add_argument("--units", type=int, default=256)
     parser.add_argument("--networks", type=int, default=256)
-    parser.add_argument("--folder", type=Path, help="networks to use in place of random ones")
     options = parser.parse_args()
     try:
         chosen = check_device(options.device)
@@ -168,13 +147,11 @@ if __name__ == "__main__":
         sys.exit(0)
     print("Device:", torch.cuda.get_device_name(chosen) if chosen.type == "cuda" else "CPU")
     with tempfile.TemporaryDirectory() as scratch:
-        networks = options.folder or small_networks(Path(scratch, "in"), options.networks, 20)
         runs = (
             partial(rollouts, chosen, options.candidates, options.steps),
             partial(break_even, chosen, options.candidates, options.steps),
             partial(stages, chosen, options.units),
-            partial(cohort, chosen, networks, Path(scratch)),
-            partial(ceiling, networks),
+            partial(cohort, chosen, options.networks, Path(scratch)),
         )
         for name, run in zip(tables, runs, strict=True):
             if options.only in (None, name):
