@@ -50,5 +50,6 @@ def _row_of(result: Explanation) -> dict[str, Any]:
             "r2": 1 - result.fidelity.error,
             "long_run_r2": 1 - result.fidelity.long_run_error,
             "trust": result.trust,
+            "data_fit": result.network.data_fit and str(result.network.data_fit),
         }
     )

@@ -1,6 +1,6 @@
 """First guesses from regression, for the simulation to judge and improve."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
@@ -12,6 +12,7 @@ from xai_rebel.fitting.population import Candidates
 from xai_rebel.fitting.samples import Samples
 from xai_rebel.fitting.settings import Settings
 from xai_rebel.fitting.starts.regression import Regression, WeakForm
+from xai_rebel.fitting.starts.shapes import tuned_shapes
 
 
 def weak_forms(samples: Samples) -> list[WeakForm]:
@@ -36,12 +37,17 @@ class Subsets:
 
 @dataclass(frozen=True, eq=False)
 class Guesses:
-    """Regressions of one data set on one library. `blank` has no weights, and tuned shapes."""
+    """Regressions of one data set on one library. `blank` has no weights, and tuned shapes.
+
+    `pinned` parameters are zero, except in the equations that define hidden variables. Those
+    equations are the same in every model.
+    """
 
     offer: Offer
     settings: Settings
     blank: np.ndarray
     regressions: list[Regression]
+    pinned: np.ndarray
 
     @classmethod
     def of(
@@ -51,15 +57,20 @@ class Guesses:
         settings: Settings,
         blank: np.ndarray | None = None,
     ) -> "Guesses":
-        blank = forms[0].tuned_shapes(offer) if blank is None else blank
+        blank = tuned_shapes(forms[0], offer, settings.data) if blank is None else blank
         everything = np.ones(len(offer.complexity), bool)
         designs = (form.design(offer.library, blank, everything) for form in forms)
         regressions = [Regression(x, form.targets) for x, form in zip(designs, forms, strict=True)]
-        return cls(offer, settings, blank, regressions)
+        return cls(offer, settings, blank, regressions, np.zeros_like(blank))
 
     @property
     def library(self) -> Library:
         return self.offer.library
+
+    @property
+    def is_defined(self) -> np.ndarray:
+        """Masks the pinned equations."""
+        return np.count_nonzero(self.library.weights(self.pinned), 1) > 0
 
     @cached_property
     def typical(self) -> np.ndarray:
@@ -81,6 +92,9 @@ class Guesses:
         weights = np.broadcast_to(weights, (len(library.names), len(library.terms)))
         parameters = self.blank.copy()
         library.weights(parameters)[:] = [regression.solve(*row) for row in enumerate(weights)]
+        pinned = library.weights(self.pinned)
+        library.weights(parameters)[self.is_defined] = pinned[self.is_defined]
+        weights = np.where(self.is_defined[:, None], pinned != 0, weights)
         loss = np.array(self.settings.data.first_loss)
         return Candidates(parameters, library.support(weights), np.empty(0), loss)
 
@@ -116,25 +130,14 @@ class Guesses:
                 models.append(self.model(np.array(weights), own.regression))
         return Candidates.joined(models).distinct()
 
-    def transplants(self, model: Candidates, found: list[Subsets]) -> Candidates:
-        """The model with one equation replaced by a best subset that is as short, or nearly."""
-        library, models = self.library, [model]
-        for own in found:
-            for i, supports in enumerate(own.supports):
-                shorter = library.weights(model.support)[i].sum() - supports[1:].sum(1)
-                for terms in supports[1:][(shorter >= 0) & (shorter <= 2)]:
-                    parameters, weights = model.parameters.copy(), library.weights(model.support)
-                    library.weights(parameters)[i] = own.regression.solve(i, terms)
-                    support = library.support(np.vstack([weights[:i], terms, weights[i + 1 :]]))
-                    models.append(replace(model, parameters=parameters, support=support))
-        return Candidates.joined(models).distinct()[1:]
-
     def shortlist(self, weights: np.ndarray, count: int) -> np.ndarray:
         """`(equation, term)` mask of the `count` further weights most worth simulating."""
-        if weights.size <= count:
-            return np.ones_like(weights)
+        is_open = np.broadcast_to(~self.is_defined[:, None], weights.shape)
+        if is_open.sum() <= count:
+            return is_open.copy()
         gains = np.array([self.regressions[0].gains(*row) for row in enumerate(weights)])
-        return highest(np.log(gains + self.settings.data.least_gain) - self.offer.complexity, count)
+        merits = np.log(gains + self.settings.data.least_gain) - self.offer.complexity
+        return highest(np.where(is_open, merits, -np.inf), count)
 
     @cached_property
     def _prices(self) -> np.ndarray:
