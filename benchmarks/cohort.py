@@ -35,7 +35,10 @@ def perturbed_fmri(folder, count):
     for seed in range(count):
         # In strides, so that a few networks are already of every kind.
         content = scipy.io.loadmat(files[7 * seed % len(files)])
-        weights = {name: x for name, x in content.items() if not name.startswith("__")}
+        weights = {name: content[name] for name in ("A", "W", "h", "B", "mu0", "zInf", "xTrue")}
+        weights["beta"] = np.zeros(
+            content["beta"].shape
+        )  # which marks the variant, and is not used
         weights["W"] *= 1 + 1e-3 * np.random.default_rng(seed).normal(size=weights["W"].shape)
         scipy.io.savemat(folder / f"{seed:04}.mat", weights)
     return folder

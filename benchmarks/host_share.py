@@ -1,7 +1,7 @@
 """Without a GPU: how much of a cohort's work would stay on the host, and what goes to the card.
 
 The networks are explained twice on one core: as usual, and on the tests' stand-in for a GPU, whose
-operations are counted and taken off the clock. The share is therefore that of an infinitely fast card.
+operations are counted and taken off the clock. So the card counts as infinitely fast.
 """
 
 import argparse

@@ -14,6 +14,7 @@ import torch
 
 from xai_rebel import Equations, Expansion
 from xai_rebel.core import rollout, unrolled
+from xai_rebel.core.inputs import NO_BENDS
 from xai_rebel.core.kernels import Clock, Limits
 from xai_rebel.core.library import TIME, Library, relu
 
@@ -65,10 +66,10 @@ def test_it_takes_the_same_steps_as_the_general_kernel(device, kind, tolerance):
     inputs, recorded = rng.normal(size=(8, 1)), np.arange(8) != 1
     scheme = rollout.scheme_for(kind, tolerance)
     limits = Limits(np.full((1, 2), tolerance), rng.uniform(40, 50, (5, 2)), 100.0)
-    problem = program, parameters, starts
+    problem = rollout.stacked([program]), parameters, starts
     expected = rollout.roll_out(*problem, spans, times, inputs, scheme, limits, recorded=recorded)
     spans = np.column_stack([spans[:, :2], [0, 6, 10, 14, 15], np.arange(5)])
-    clock = Clock(times, inputs, np.append(0, recorded.cumsum()))
+    clock = Clock(times, inputs, np.append(0, recorded.cumsum()), NO_BENDS, rollout.NO_CORRECTIONS)
     found = torch.full((19, 2), -7.0, dtype=torch.float64, device=device)
     unrolled.roll_out(*problem, spans, clock, scheme, limits, found)
     np.testing.assert_allclose(found[:-1].cpu(), expected[..., 0], atol=1e-11)

@@ -141,19 +141,15 @@ def roll_out(
     out = empty(home, int(ends[-1]), size * width)
     clock = Clock(sent_to(device, times), sent_to(device, inputs), places, bends, corrections)
     limits = Limits(np.atleast_2d(limits.tolerance), np.atleast_2d(limits.radius), limits.budget)
+    is_unrolled = device and width == 1 and unrolled.pays(programs, clock, numbers)
 
     def run(runs: slice) -> None:
         first_row = spans[runs.start, 2]
         own, rows = spans[runs] - [0, 0, first_row, 0], out[first_row : ends[runs][-1]]
         written = rows if device == home else empty(device, *rows.shape)
         problem = parameters, starts[runs], own, clock, scheme, limits
-        if (
-            device
-            and width == 1
-            and isinstance(program, Program)
-            and unrolled.pays(program, numbers)
-        ):
-            unrolled.roll_out(program, *problem, written)
+        if is_unrolled:
+            unrolled.roll_out(programs, *problem, written)
         else:
             rest = pieces, scratch, written
             launch(kernels.roll_out_jobs, device, len(own) * pieces, 1, programs, *problem, *rest)

@@ -15,7 +15,7 @@ import torch
 from xai_rebel.core import kernels
 from xai_rebel.core.arrays import Array, sent_to
 from xai_rebel.core.device import check_cuda_kernels
-from xai_rebel.core.kernels import Clock, Limits, Program, Scheme
+from xai_rebel.core.kernels import Clock, Limits, Program, Programs, Scheme
 
 # With less work than this, the general kernel has finished before this one has compiled.
 FEWEST_NUMBERS = 200_000_000
@@ -40,12 +40,15 @@ _EXPRESSIONS = {
 }
 
 
-def pays(program: Program, numbers: int) -> bool:
-    return numbers >= FEWEST_NUMBERS and len(program.entries) <= MOST_WEIGHTS
+def pays(programs: Programs, clock: Clock, numbers: int) -> bool:
+    """It serves free runs of one program under held inputs."""
+    count, weights, _ = programs.entries.shape
+    is_plain = count == 1 and not len(clock.bends) and not len(clock.corrections)
+    return is_plain and weights <= MOST_WEIGHTS and numbers >= FEWEST_NUMBERS
 
 
 def roll_out(
-    program: Program,
+    programs: Programs,
     parameters: Array,
     starts: Array,
     spans: np.ndarray,
@@ -56,8 +59,9 @@ def roll_out(
 ) -> None:
     """As `kernels.roll_out_jobs` without derivatives, on the device of `out`."""
     check_cuda_kernels()
+    program = Program(programs.code[0], programs.constants[0], programs.entries[0])
     source = source_of(program, scheme, starts.shape[1], clock.inputs.shape[1], parameters.shape[1])
-    problem = (sent_to(out.device, values) for values in (parameters, starts, spans, *clock))
+    problem = (sent_to(out.device, values) for values in (parameters, starts, spans, *clock[:3]))
     tolerance, radius = (sent_to(out.device, values) for values in limits[:2])
     bounds = tolerance, len(tolerance), radius, len(radius), float(limits.budget)
     _start(source, out.device, (len(starts), *problem, *bounds, out))
@@ -96,10 +100,10 @@ def _braced(values: np.ndarray) -> str:
 
 @lru_cache(maxsize=32)
 def compiled(source: str, capability: tuple[int, int]) -> Any:
-    from cuda.core import Program, ProgramOptions  # which comes with numba-cuda
+    from cuda import core  # which comes with numba-cuda
 
-    options = ProgramOptions(arch="sm_{}{}".format(*capability))
-    return Program(source, "c++", options).compile("cubin")
+    options = core.ProgramOptions(arch="sm_{}{}".format(*capability))
+    return core.Program(source, "c++", options).compile("cubin")
 
 
 def _start(source: str, device: torch.device, arguments: tuple) -> None:
