@@ -122,6 +122,10 @@ class Fit(OnAFront[Solution]):
         return self.model.held_out_error
 
     @property
+    def digits(self) -> int:
+        return self.model.digits
+
+    @property
     def terms(self) -> tuple[Term, ...]:
         return self.model.terms
 

@@ -42,6 +42,8 @@ def _figures(fit: "Fit") -> list[str]:
 
 
 def _without_terms(fit: "Fit") -> str:
+    if fit.front[-1].system.size:
+        return "This model holds every variable constant: it is the baseline for the larger ones."
     if fit.dynamics_found:
         return "No equations were found, but the data are neither white noise nor a random walk."
     if fit.noise and any(fit.noise.diffusion):
