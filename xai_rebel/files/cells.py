@@ -2,7 +2,7 @@
 
 import re
 from collections import Counter
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from itertools import pairwise
 
 import numpy as np
@@ -25,14 +25,16 @@ UNIT = re.compile(
 SAMPLED_ROWS = 200
 
 Row = list[str]
+# Samples are tuples, since the garbage collector would visit millions of lists again and again.
+Cells = Sequence[str]
 
 
-def table_of(rows: list[Row], transpose: bool = False) -> pd.DataFrame:
+def table_of(rows: list[Cells], transpose: bool = False) -> pd.DataFrame:
     """The index holds line numbers. Without a header, columns are numbered from 1.
 
     `attrs["empty_line"]` is the first line amid the data that may be a sample without values.
     """
-    lines = {k: [cell.strip() for cell in row] for k, row in enumerate(rows, 1)}
+    lines: dict[int, Cells] = {k: tuple(map(str.strip, row)) for k, row in enumerate(rows, 1)}
     filled = {k: row for k, row in lines.items() if any(row)}
     if transpose:
         kept = [row for row in filled.values() if _numeric(row) and not COMMENT.match(row[0])]
@@ -61,7 +63,7 @@ def table_of(rows: list[Row], transpose: bool = False) -> pd.DataFrame:
     return table
 
 
-def text_table(rows: list[Row], is_header: Callable[[Row], bool]) -> pd.DataFrame | None:
+def text_table(rows: list[Cells], is_header: Callable[[Row], bool]) -> pd.DataFrame | None:
     """The rows beneath the first header, by line number. Titles above it are passed over."""
     lines = {k: [cell.strip() for cell in row] for k, row in enumerate(rows, 1) if any(row)}
     first = next((k for k, row in lines.items() if is_header(_uncommented(row))), None)
@@ -85,11 +87,11 @@ def _uncommented(row: Row) -> Row:
     return [first[caption.end() if caption else 0 :], *row[1:]]
 
 
-def _numeric(row: Row) -> frozenset[int]:
+def _numeric(row: Cells) -> frozenset[int]:
     return frozenset(k for k, cell in enumerate(row) if NUMBER.fullmatch(cell))
 
 
-def _body(lines: dict[int, Row]) -> dict[int, Row]:
+def _body(lines: dict[int, Cells]) -> dict[int, Cells]:
     """The lines from the first sample on. A flawed sample must not pass for a header."""
     rows = list(lines.values())
     sample = rows[:: len(rows) // SAMPLED_ROWS + 1]
@@ -106,16 +108,16 @@ def _body(lines: dict[int, Row]) -> dict[int, Row]:
     return {line: lines[line] for line in list(lines)[first:]}
 
 
-def _is_numbering(rows: list[Row]) -> bool:
+def _is_numbering(rows: list[Cells]) -> bool:
     """Whether the first row is pandas' 0, 1, 2, and not the sample at time 0."""
     names = rows[0][1:] if rows[0][0] == "" else rows[0]
-    if len(rows) < 3 or len(rows[0]) < 2 or names != list(map(str, range(len(names)))):
+    if len(rows) < 3 or len(rows[0]) < 2 or list(names) != list(map(str, range(len(names)))):
         return False
     times = [float(_pointed(row[0])) for row in rows[1:] if NUMBER.fullmatch(row[0])]
     return not (len(times) == 2 and times[0] > 0 and np.isclose(times[1], 2 * times[0], 0.02))
 
 
-def _is_flawed_sample(row: Row, below: Row, columns: frozenset[int]) -> bool:
+def _is_flawed_sample(row: Cells, below: Cells, columns: frozenset[int]) -> bool:
     if len(row) <= max(columns):
         return False
     cells = [row[k] for k in sorted(columns)]
@@ -131,7 +133,7 @@ def _is_flawed_sample(row: Row, below: Row, columns: frozenset[int]) -> bool:
     return steps != {1} and all(WHOLE.fullmatch(below[k]) for k in columns)
 
 
-def _header(above: list[Row], used: np.ndarray) -> Row:
+def _header(above: list[Cells], used: np.ndarray) -> Row:
     """The nearest row above the numbers that names their columns, passing over units and titles."""
     width, end, count = len(used), int(np.flatnonzero(used)[-1]) + 1, int(used.sum())
     candidates = []
@@ -177,21 +179,25 @@ def _pointed(cell: str) -> str:
 
 def _parsed(table: pd.DataFrame) -> pd.DataFrame:
     """Numbers as floats; a column with any other text keeps its cells, for the caller to judge."""
-    cells = table.to_numpy().ravel()
-    with_comma = [cell for cell in cells if "," in cell and NUMBER.fullmatch(cell)]
+    parsed = table.apply(_as_floats)
+    unread = table.loc[:, [dtype.kind != "f" for dtype in parsed.dtypes]]
+    with_comma = [c for c in unread.to_numpy().ravel() if "," in c and NUMBER.fullmatch(c)]
     thousands = all(re.fullmatch(r"[-−]?[1-9]\d{0,2},\d{3}", cell) for cell in with_comma)
-    if with_comma and (thousands or any("." in c and NUMBER.fullmatch(c) for c in cells)):
+    with_point = (c for c in table.to_numpy().flat if "." in c and NUMBER.fullmatch(c))
+    if with_comma and (thousands or any(with_point)):
         raise InputError(
             f"{with_comma[0]} may hold a decimal comma or a thousands separator: "
             "save the numbers with decimal points and no grouping."
         )
+    for name, text in unread.items():
+        if (tidy := _as_floats(text.map(_pointed))).dtype == float:
+            parsed[name] = tidy
+    return parsed
 
-    def column(text: pd.Series) -> pd.Series:
-        tidy = text.map(_pointed)
-        try:
-            # Python would read a label such as 1_2 as 12.
-            return text if "_" in "".join(tidy) else tidy.astype(float)
-        except ValueError:
-            return text
 
-    return table.apply(column)
+def _as_floats(text: pd.Series) -> pd.Series:
+    try:
+        # Python would read a label such as 1_2 as 12.
+        return text if "_" in "".join(text.tolist()) else text.astype(float)
+    except ValueError:
+        return text

@@ -14,7 +14,7 @@ import pandas as pd
 from xai_rebel.core.columns import NUMBER
 from xai_rebel.core.errors import InputError
 from xai_rebel.files.arrays import choose, read_arrays
-from xai_rebel.files.cells import COMMENT, SAMPLED_ROWS, Row, table_of, text_table
+from xai_rebel.files.cells import COMMENT, SAMPLED_ROWS, Cells, Row, table_of, text_table
 
 ARRAY_SUFFIXES = ".npy", ".npz", ".mat"
 # Text takes about twenty times its size in memory while it is parsed.
@@ -88,7 +88,7 @@ def _check_size(path: Path, suffix: str) -> None:
         raise InputError(f"{path.name} holds more than {most} MB: save a part of it.")
 
 
-def _sheets(path: Path) -> dict[str, list[Row]]:
+def _sheets(path: Path) -> dict[str, list[Cells]]:
     sheets = pd.read_excel(path, None, header=None, dtype=str, na_filter=False, engine="openpyxl")
     return {name: sheet.fillna("#ERROR!").to_numpy().tolist() for name, sheet in sheets.items()}
 
@@ -98,7 +98,11 @@ def _lines(path: Path) -> list[str]:
 
 
 def _read_text(lines: list[str], transpose: bool) -> pd.DataFrame:
-    """Splits at the separator that leaves the most digits in cells that are numbers."""
+    """Splits at the separator that leaves the most digits in cells that are numbers.
+
+    `csv.Sniffer` looks only at how often a character occurs, and so takes decimal commas, or the
+    spaces within labels, for separators.
+    """
     filled = [line for line in lines if line.strip() and not COMMENT.match(line)]
     sample = filled[:: len(filled) // SAMPLED_ROWS + 1]
 
@@ -121,15 +125,15 @@ def _read_text(lines: list[str], transpose: bool) -> pd.DataFrame:
     return table
 
 
-def _split(lines: list[str], separator: str) -> list[Row]:
+def _split(lines: list[str], separator: str) -> list[Cells]:
     if separator == " ":
         lines = [re.sub(r"[ \t]+", " ", line.strip()) for line in lines]
-    rows: list[Row] = []
+    rows: list[Cells] = []
     is_padded = separator != "\t"
     while len(rows) < len(lines):
         line = lines[len(rows)]
         if '"' not in line:
-            rows.append(line.split(separator) * bool(line.strip(" ")))
+            rows.append(tuple(line.split(separator)) if line.strip(" ") else ())
             continue
         record = _record_at(lines, len(rows), separator)
         cells = csv.reader([" ".join(record)], delimiter=separator, skipinitialspace=is_padded)
