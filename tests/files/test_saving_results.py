@@ -148,6 +148,16 @@ def test_any_terms_come_back_exactly(seed, reloaded):
     assert torch.equal(*(s.field(points[:, :2], points[:, 2:], 0.3) for s in (copy, system)))
 
 
+def test_values_that_fit_single_precision_take_half_the_room(reloaded, tmp_path):
+    exact = np.random.default_rng(0).normal(size=20_000)
+    sizes = []
+    for values in (exact, exact.astype(np.float32).astype(float)):
+        np.testing.assert_array_equal(reloaded(values), values, strict=True)
+        save(values, tmp_path / "values.rebel")
+        sizes.append((tmp_path / "values.rebel").stat().st_size)
+    assert sizes[1] < 0.5 * sizes[0]
+
+
 def test_plain_values_keep_their_types(reloaded):
     value = {0.5: (1, [np.inf, None]), 3: "tuple", "tuple": {}, (1, 2): True}
     assert reloaded(value) == value

@@ -164,7 +164,6 @@ def _report(dynamics: Dynamics, starts: Any, recorded: Any, guesses: Any, seed: 
         for index, found in enumerate(known)
     ]
     fixed += [o for o in orbits if not o.period and not any(f.coincides(o) for f in fixed)]
-    shown = np.vstack([dynamics.start, trials[:8]])
     return Stability(
         kind=system.kind,
         dt=system.dt,
@@ -184,11 +183,18 @@ def _report(dynamics: Dynamics, starts: Any, recorded: Any, guesses: Any, seed: 
         attractors=tuple(sorted(reached, key=lambda attractor: -attractor.share)),
         diverged_share=float(np.mean(labels == attractors.DIVERGED)),
         unresolved_share=float(np.mean(labels == attractors.UNRESOLVED)),
-        paths=dynamics.run(shown, origins.EARLY_STEPS, rough=True) * dynamics.scale,
+        paths=_paths(dynamics, trials),
         starts_from=starts_from,
         interval=dynamics.interval,
         data_fit=system.data_fit,
     )
+
+
+def _paths(dynamics: Dynamics, trials: np.ndarray) -> np.ndarray:
+    """They are only drawn, but for a large system they would be most of a saved result."""
+    count, precision = (8, np.float64) if dynamics.size <= LARGE else (3, np.float32)
+    shown = np.vstack([dynamics.start, trials[:count]])
+    return (dynamics.run(shown, origins.EARLY_STEPS, rough=True) * dynamics.scale).astype(precision)
 
 
 def _spectrum(

@@ -82,7 +82,9 @@ def _point(point: FixedPoint, label: str, unit: str) -> str:
         text += f", {point.unstable_directions} unstable"
     modes = np.flatnonzero(np.isfinite(point.time_constants) | (point.frequencies > 0))
     for mode in modes[:1]:
-        if np.isfinite(point.time_constants[mode]):
+        # The time constant of a neutral mode is that of rounding errors.
+        is_neutral = point.type == "non-hyperbolic point" and not point.unstable_directions
+        if np.isfinite(point.time_constants[mode]) and not is_neutral:
             text += f", time constant {point.time_constants[mode]:.3g} {unit}s"
         text += f", period {1 / point.frequencies[mode]:.4g}" if point.frequencies[mode] else ""
     return text

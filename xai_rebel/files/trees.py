@@ -14,6 +14,8 @@ from xai_rebel.files.saved_networks import as_data
 from xai_rebel.files.schema import RECORDS, record_name
 from xai_rebel.networks.observations import ACTIVATIONS
 
+WORTH_NARROWING = 1000
+
 
 def to_tree(value: Any, arrays: list[np.ndarray]) -> Any:
     """Whatever JSON has no form for becomes `{tag: content}`. Appends to `arrays`."""
@@ -39,6 +41,8 @@ def to_tree(value: Any, arrays: list[np.ndarray]) -> Any:
             return {"tuple": each(value)}
         case dict():
             return {"dict": list(map(each, value.items()))}
+        case np.ndarray() if _fits_single_precision(value):
+            return {"widened": to_tree(value.astype(np.float32), arrays)}
         case np.ndarray() if not value.dtype.hasobject:
             arrays.append(value)
             return {"array": len(arrays) - 1}
@@ -57,6 +61,14 @@ def to_tree(value: Any, arrays: list[np.ndarray]) -> Any:
     raise InputError(f"Cannot save a {type(value).__name__}: pass a result, such as explain gives.")
 
 
+def _fits_single_precision(values: np.ndarray) -> bool:
+    """Most networks are trained in it, so half the bytes hold their weights exactly."""
+    if values.dtype != np.float64 or values.size < WORTH_NARROWING:
+        return False
+    with np.errstate(over="ignore"):
+        return np.array_equal(values.astype(np.float32), values, equal_nan=True)
+
+
 def from_tree(node: Any, arrays: dict[int, np.ndarray]) -> Any:
     if isinstance(node, list):
         return [from_tree(item, arrays) for item in node]
@@ -70,6 +82,8 @@ def from_tree(node: Any, arrays: dict[int, np.ndarray]) -> Any:
             return dict(from_tree(content, arrays))
         case "array":
             return arrays[content]
+        case "widened":
+            return from_tree(content, arrays).astype(np.float64)
         case "tensor":
             return torch.from_numpy(from_tree(content, arrays))
         case "frame":

@@ -48,7 +48,7 @@ def phase_chart(report: Stability, limits: tuple[Limits, Limits] | None = None) 
         with np.errstate(over="ignore", invalid="ignore"):
             return np.linalg.norm(states - core.mean(0), axis=-1) <= reach
 
-    paths = np.where(is_near(report.paths)[..., None], report.paths, np.nan)
+    paths = np.where(is_near(report.paths)[..., None], report.paths.astype(float), np.nan)
     moving = moving_attractors(report)
     # Beside an oscillation, the plunge from a distant start must choose neither plane nor scale.
     paths = paths[:, paths.shape[1] // 20 :] if moving else paths

@@ -1,0 +1,34 @@
+"""The tutorials' code runs as it stands, and gives what their text says."""
+
+import re
+import shutil
+from pathlib import Path
+
+import pytest
+
+DOCS = Path(__file__).parents[1] / "docs"
+
+
+@pytest.fixture
+def follow(tmp_path, monkeypatch):
+    """Runs a tutorial in an empty folder, and returns its variables."""
+
+    def follow(name):
+        monkeypatch.chdir(tmp_path)
+        text, variables = (DOCS / name).read_text(encoding="utf-8"), {}
+        exec("\n".join(re.findall(r"```python\n(.*?)```", text, re.S)), variables)
+        figures = set(re.findall(r"!\[.*\]\((.+)\)", text))
+        assert figures == {path.name for path in tmp_path.glob("*.png")}
+        assert (tmp_path / "results" / "report.html").exists()
+        return variables
+
+    return follow
+
+
+def test_a_measured_time_series(follow, data, tmp_path):
+    shutil.copy(data / "series" / "lynx_hare.csv", tmp_path)
+    found = follow("tutorial_series.md")
+    fit, hares = found["fit"], found["runs"][..., 1]
+    assert [term.term for term in fit.terms] == ["Lynx", "Hare*Lynx", "Hare", "Hare*Lynx"]
+    assert fit.trust_level == "sketch"
+    assert hares[1, -12:].max() < 0.8 * hares[0, -12:].max()
