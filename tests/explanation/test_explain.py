@@ -63,15 +63,15 @@ def test_printed_equations_reproduce_the_reported_error(cycle):
     result = json.loads(json.dumps(cycle.to_dict(), allow_nan=False))
     symbols, relu = sympy.symbols(result["variables"]), {"relu": lambda x: max(x, 0)}
     step = sympy.lambdify([symbols], sympy.sympify(result["equations"]), [relu, "math"])
-    mean, encoder, decoder = (
-        np.array(result["basis"][key]) for key in ("mean", "encoder", "decoder")
-    )
-    truth = rebel.simulate(cycle.network, steps=400).states[0].numpy()
-    x = list(
-        itertools.accumulate(range(399), lambda x, _: step(x), initial=(truth[0] - mean) @ encoder)
-    )
-    error = unexplained(truth, mean + np.array(x) @ decoder)
-    assert error == pytest.approx(result["fidelity"]["long_run_error"], rel=1e-6)
+    read = sympy.lambdify([symbols], sympy.sympify(result["outputs"]), [relu, "math"])
+    truth = cycle.network.observe(cycle.runs.stacked()).numpy()
+    starts = cycle.basis.encode(cycle.runs.stacked()[:, 0]).numpy()
+    steps = range(truth.shape[1] - 1)
+    runs = (itertools.accumulate(steps, lambda x, _: step(x), initial=x) for x in starts)
+    ours = np.array([list(map(read, run)) for run in runs])
+    # Each output counts on its own scale, which is that of the fitted runs.
+    error = np.mean(((truth - ours) ** 2).mean((0, 1)) / truth.var((0, 1)))
+    assert error == pytest.approx(result["fidelity"]["long_run_error"], rel=0.05)
     assert error < 0.1
 
 

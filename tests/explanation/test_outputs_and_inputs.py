@@ -85,7 +85,9 @@ def test_the_input_encoder_is_what_the_network_responds_to(explained):
     kind, model, _, result = explained
     truth = {"skip": torch.eye(2), "wide": model.weights[:, None]}.get(kind)
     truth = model.embedding.weight @ model.weights[:, None] if truth is None else truth
-    unit = [x.detach().double() / x.norm() for x in (truth, result.input_encoder)]
+    # A token's value is counted from that of the average token.
+    pair = [x - x.mean() * (kind == "tokens") for x in (truth, result.input_encoder)]
+    unit = [x.detach().double() / x.norm() for x in pair]
     torch.testing.assert_close(
         unit[0] * (unit[0] * unit[1]).sum().sign(), unit[1], atol=1e-5, rtol=0
     )

@@ -40,7 +40,7 @@ class Answers:
         """`state_squares`, `(candidate, segment)`, are the coordinates' own weighted misses."""
         values, outputs = on_host(terms[..., 0]), self.sampled.weighted_outputs
         count, segments = state_squares.shape
-        scales = self.outlier * (self.sampled.output_roots**2).sum((1, 2))
+        scales = self.outlier * self.sampled.shares
 
         def ratios(solved: Solved) -> np.ndarray:
             misses = (outputs - values @ solved.weights).reshape(count, segments, -1)

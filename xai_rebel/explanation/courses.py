@@ -66,6 +66,7 @@ class Sampled:
     outputs: np.ndarray  # (segment, sample, output), if they are fitted
     output_roots: np.ndarray  # (segment, sample, 1)
     drives: np.ndarray  # (row, input) the inputs that led to each sample
+    shares: np.ndarray  # (segment,) of the loss
 
     @classmethod
     def of(
@@ -105,8 +106,9 @@ class Sampled:
                     float((weights * (group.outside[picked] + (discarded**2).sum(2))).sum()),
                     outputs[picked].reshape(*by_segment, -1),
                     # A model gives no output before its first step.
-                    np.sqrt(evenly * (times > 0)).reshape(*by_segment, 1),
+                    np.sqrt(evenly * (times > 0) / group.output_variance).reshape(*by_segment, 1),
                     group.inputs[picked[0], (times - 1).clip(0)].reshape(times.size, -1),
+                    evenly.reshape(by_segment).sum(1),
                 )
             )
         return sum(parts[1:], parts[0])
@@ -126,6 +128,7 @@ class Sampled:
             np.vstack([self.outputs, other.outputs]),
             np.vstack([self.output_roots, other.output_roots]),
             np.vstack([self.drives, other.drives]),
+            np.append(self.shares, other.shares),
         )
 
 

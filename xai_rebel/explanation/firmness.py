@@ -13,8 +13,10 @@ from xai_rebel.core.threads import in_threads
 from xai_rebel.explanation.latent import Latent
 from xai_rebel.explanation.readability import Reduction
 from xai_rebel.fitting import search
+from xai_rebel.fitting.criterion import Criterion
 from xai_rebel.fitting.moves import Moves
 from xai_rebel.fitting.population import Candidates
+from xai_rebel.fitting.solver import Task, refit
 
 # A group of fewer runs is not halved.
 FEWEST_RUNS = 4
@@ -26,7 +28,6 @@ class Votes:
 
     front: Reduction
     model: Candidates
-    offered: np.ndarray
     shares: np.ndarray
 
     @classmethod
@@ -36,11 +37,19 @@ class Votes:
         halves = [_halved(objective, rng) for _ in range(settings.resamples)]
         prices = settings.price_range ** np.linspace(-1, 1, len(halves))
 
-        def vote(k: int) -> np.ndarray:
+        def rivals(k: int) -> Candidates:
             moves = Moves.of(halves[k], model, offered)
-            return np.zeros_like(offered) if moves is None else _wanted(moves, front, prices[k])
+            if moves is None:
+                return model[None][:0]
+            supports = _rival_supports(moves, front.criterion, prices[k])
+            if not len(supports):
+                return model[None][:0]
+            return Candidates.joined([model, search.starts_on(moves, supports, halves[k])])
 
-        return cls(front, model, offered, np.mean(in_threads(vote, range(len(halves))), 0))
+        tasks = [Task(half, front.criterion.gain) for half in halves]
+        fits, _ = refit(tasks, in_threads(rivals, range(len(halves))), settings.vote_iterations)
+        winners = [_cheapest(own, model, front.criterion, p) for own, p in zip(fits, prices, strict=True)]
+        return cls(front, model, objective.library.weights(np.array(winners)).mean(0))
 
     def recurring(self) -> Candidates | None:
         """A start with the terms that most resamples want, if they are not the model's own."""
@@ -61,19 +70,22 @@ def _halved(objective: Latent, rng: np.random.Generator) -> Latent:
     fewer = replace(
         objective.settings, network=replace(own, sampled_numbers=own.sampled_numbers // 2)
     )
-    return replace(objective, groups=groups, settings=fewer)
+    return replace(objective, groups=groups, settings=fewer, keeps_scale=True)
 
 
-def _wanted(moves: Moves, front: Reduction, price: float) -> np.ndarray:
-    """The weights that pay this multiple of their price, after the best swap if one pays."""
-    library, equations = moves.library, len(moves.library.names)
-    [support] = moves.thresholded(
-        front.criterion, np.full((1, equations), price), len(moves.columns)
-    )
-    scores = moves.scores(front.criterion)
-    swaps = scores[:-1, :-1] - scores[-1, -1]
-    if swaps.size and swaps.min() < 0:
-        drop, add = np.unravel_index(swaps.argmin(), swaps.shape)
-        if support[moves.drops[drop]]:
-            support[moves.drops[drop]], support[moves.adds[add]] = False, True
-    return library.weights(support)
+def _rival_supports(moves: Moves, criterion: Criterion, price: float) -> np.ndarray:
+    """The terms that promise to pay this multiple of their price, and the best swap if it pays."""
+    thresholds = np.full((1, len(moves.library.names)), price)
+    supports = moves.thresholded(criterion, thresholds, len(moves.columns))
+    scores = moves.scores(criterion)
+    swaps = scores[:-1, :-1]
+    if swaps.size and swaps.min() < scores[-1, -1]:
+        best = np.unravel_index([swaps.argmin()], swaps.shape)
+        supports = np.vstack([supports, moves.supports(*best)])
+    return supports[(supports != moves.model.support).any(1)]
+
+
+def _cheapest(fits: Candidates, model: Candidates, criterion: Criterion, price: float) -> np.ndarray:
+    if not len(fits := fits.finite()):
+        return model.support
+    return fits.support[np.argmin(criterion.misfit(fits.loss) + price * criterion.cost(fits.support))]

@@ -274,7 +274,7 @@ class Latent(Objective):
         states = self._run(candidates, course, "none")[..., 0]
         outputs = self.readout.terms(states, np.roll(course.inputs, 1, 0))[..., 0] @ solved.weights
         misses = runs.outputs - outputs.reshape(-1, *runs.outputs.shape)
-        return (misses[:, :, 1:] ** 2).sum(3).mean(2)
+        return (misses[:, :, 1:] ** 2).sum(3).mean(2) / runs.output_variance
 
     def _output_equations(self, candidates: Candidates, answers: Answers) -> Solved:
         states = self._run(candidates, self.sampled.course, "none")[..., 0]
@@ -294,7 +294,7 @@ class Latent(Objective):
         residuals = state_root * (group.coefficients[..., :rank] - decoded)
         slopes = state_root * frame[:rank]
         if self.readout is not None and group.outputs is not None:
-            drives = np.roll(course.inputs, 1, 0)
+            drives, root = np.roll(course.inputs, 1, 0), root / group.output_variance**0.5
             terms = self.readout.terms(states[None], drives, has_slopes=True)[0]
             truth = group.outputs.reshape(len(states), -1)
             weights = self.readout.solve(terms[None, ..., 0], truth).weights[0]

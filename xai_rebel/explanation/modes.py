@@ -26,8 +26,9 @@ class Projected:
     outside: np.ndarray  # (run, time) squared distance from the span of the modes
     inputs: np.ndarray  # (run, time, input)
     variance: float
-    # (run, time, output) after each step, with unit variance in all, if they are the target
+    # (run, time, output) after each step, each on its own scale, if they are the target
     outputs: np.ndarray | None = None
+    output_variance: float = 1.0
 
     def __len__(self) -> int:
         return len(self.inputs)
@@ -35,7 +36,7 @@ class Projected:
     def __getitem__(self, runs: np.ndarray) -> "Projected":
         outputs = None if self.outputs is None else self.outputs[runs]
         parts = self.coefficients[runs], self.outside[runs], self.inputs[runs]
-        return Projected(*parts, self.variance, outputs)
+        return Projected(*parts, self.variance, outputs, self.output_variance)
 
     def __add__(self, other: "Projected") -> "Projected":
         """In the units of the first."""
@@ -46,6 +47,7 @@ class Projected:
             np.vstack([self.inputs, other.inputs]),
             self.variance,
             np.vstack([own for own in pairs if own is not None]) if pairs[0] is not None else None,
+            self.output_variance,
         )
 
 

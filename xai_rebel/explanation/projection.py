@@ -47,8 +47,8 @@ class Projection:
         if self.target.components is None:
             return projected
         outputs = self.target.view(runs.states, runs.inputs)
-        outputs = outputs / (outputs[:, 1:].var((0, 1)).sum() or 1.0) ** 0.5
-        return replace(projected, outputs=outputs @ self.target.components)
+        variance = float(outputs[:, 1:].var((0, 1)).sum()) or 1.0
+        return replace(projected, outputs=outputs @ self.target.components, output_variance=variance)
 
     def encode_inputs(self, inputs: np.ndarray) -> np.ndarray:
         if self.directions is None:

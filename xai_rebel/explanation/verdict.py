@@ -78,6 +78,8 @@ class Verdict:
         worst = max(errors, key=lambda name: np.nan_to_num(errors[name], nan=np.inf), default="")
         if errors and not errors[worst] <= max(WORST_OUTPUT, self._error * (len(errors) == 1)):
             flaws.append(f"reproduce only {_share(errors[worst])} of the output {worst}")
+        elif fidelity.target == "state" and not (fidelity.output_error or 0.0) <= ROUGH:
+            flaws.append("miss much of its output")
         if fidelity.choices is not None and fidelity.choices < CHOICES:
             flaws.append(f"make only {int(100 * fidelity.choices)}% of its choices")
         if fidelity.scores is not None:

@@ -453,6 +453,7 @@ class NetworkSettings:
     # The chosen terms are chosen again on so many halves of the runs, among so many further
     # weights, at prices up to this factor higher and lower. What recurs may score this much worse.
     resamples: int = 8
+    vote_iterations: int = 2
     rival_weights: int = 12
     price_range: float = 1.5
     recurring_bonus: float = 10.0
