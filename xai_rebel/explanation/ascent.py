@@ -18,10 +18,6 @@ from xai_rebel.fitting import search
 from xai_rebel.fitting.front import Front
 from xai_rebel.fitting.population import Candidates
 from xai_rebel.fitting.shrinkage import shrunk
-import os, time #L
-T=[0] #L
-def log(what, front, fits=None): #L
-    if os.environ.get("L"): print(f"   r={front.objective.subspace.rank} {what:10} {time.process_time()-T[0]:.2f}s", f"size {front.sizes[0]} loss {front.best.loss:.4f} score {front.scores[0]:.1f}", *([] if fits is None else [fits.loss.round(3), fits.support.sum(1)])); T[0]=time.process_time() #L
 
 
 def ascend(
@@ -30,7 +26,6 @@ def ascend(
     """A front for each number of coordinates that was tried, the best first."""
     fronts: list[Reduction] = []
     errors, scores = [], []
-    T[0]=time.process_time() #L
     for rank in ranks:
         report_progress(f"Fitting {rank} coordinates", 0.7 * rank / (rank + 2))
         fronts.append(_searched(objective_of(rank), fronts, network, seed))
@@ -47,7 +42,6 @@ def ascend(
     if len(turned := dense.turned(front.objective, front.best)):
         front = _with_sparse_versions(front, turned, np.inf)
     [front] = search.improve([front], settings.moves)
-    log("final", front) #L
     return [front, *fronts]
 
 
@@ -56,7 +50,6 @@ def _judged(front: Reduction) -> tuple[float, float]:
     objective, criterion = front.objective, front.criterion
     per_run, [price] = objective.errors_per_run(front.models[:1], objective.groups)
     error = np.dot(objective.shares, [errors.mean() for errors in per_run])
-    if os.environ.get("L"): print("      mse", round(error,4)) #L
     return error, float(criterion.misfit(error + price) + criterion.cost(front.best.support))
 
 
@@ -70,21 +63,22 @@ def _searched(objective: Latent, smaller: list[Reduction], network: System, seed
     if not len(front):  # standing still cannot diverge
         still = coordinates.standing_still(objective, objective.subspace.plain_frame())
         [front], _ = search.fit([front], [still[None]], 1)
-    log("plain", front) #L
     if front.best.loss > settings.enough:
         to_beat = min((float(own.best.loss) for own in smaller), default=np.inf)
-        front = _with_sparse_versions(front, dense.starts(objective, linear, network, seed), to_beat)
+        front = _with_sparse_versions(
+            front, dense.starts(objective, linear, network, seed), to_beat
+        )
     if front.best.loss < settings.hopeless:
         [front] = search.improve([front], settings.first_moves)
-        log("improved", front) #L
     return front
 
 
 def _with_sparse_versions(front: Reduction, starts: Candidates, to_beat: float) -> Reduction:
     """Fits dense starts, and shrinks those that come close to the best and beat this loss."""
     objective, settings = front.objective, front.objective.settings.output
-    [front], [fits] = search.fit([front], [objective.adopt(starts, None)], settings.dense_iterations)
-    log("dense", front, fits) #L
+    [front], [fits] = search.fit(
+        [front], [objective.adopt(starts, None)], settings.dense_iterations
+    )
     fits = fits[fits.loss < min(to_beat, settings.near_dense * fits.loss.min())]
     if not len(fits):
         return front
@@ -92,5 +86,4 @@ def _with_sparse_versions(front: Reduction, starts: Candidates, to_beat: float) 
     paths, _ = shrunk([replace(objective, keeps_scale=True)] * len(fits), fits, settings.shrinkage)
     ends = Candidates.joined([path[-settings.kept_stages :] for path in paths]).distinct()
     [front], [fits] = search.fit([front], [ends], settings.moves.iterations)
-    log("shrunk", front, fits) #L
     return front

@@ -48,7 +48,9 @@ class Votes:
 
         tasks = [Task(half, front.criterion.gain) for half in halves]
         fits, _ = refit(tasks, in_threads(rivals, range(len(halves))), settings.vote_iterations)
-        winners = [_cheapest(own, model, front.criterion, p) for own, p in zip(fits, prices, strict=True)]
+        winners = [
+            _cheapest(own, model, front.criterion, p) for own, p in zip(fits, prices, strict=True)
+        ]
         return cls(front, model, objective.library.weights(np.array(winners)).mean(0))
 
     def recurring(self) -> Candidates | None:
@@ -85,7 +87,11 @@ def _rival_supports(moves: Moves, criterion: Criterion, price: float) -> np.ndar
     return supports[(supports != moves.model.support).any(1)]
 
 
-def _cheapest(fits: Candidates, model: Candidates, criterion: Criterion, price: float) -> np.ndarray:
+def _cheapest(
+    fits: Candidates, model: Candidates, criterion: Criterion, price: float
+) -> np.ndarray:
     if not len(fits := fits.finite()):
         return model.support
-    return fits.support[np.argmin(criterion.misfit(fits.loss) + price * criterion.cost(fits.support))]
+    return fits.support[
+        np.argmin(criterion.misfit(fits.loss) + price * criterion.cost(fits.support))
+    ]

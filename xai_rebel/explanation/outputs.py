@@ -43,7 +43,9 @@ class OutputFitter:
             kept = spread_out(len(rows[0]), MOST_ROWS)
             weight = share / len(kept) / (rows[2].var(0).sum() + 1e-300)
             parts.append([*(values[kept] for values in rows), weight.sqrt().expand(len(kept), 1)])
-        coordinates, v, y, roots = (torch.cat(values).numpy() for values in zip(*parts, strict=True))
+        coordinates, v, y, roots = (
+            torch.cat(values).numpy() for values in zip(*parts, strict=True)
+        )
         reads_input, settings = experiment.network.reads_input, experiment.settings.output
         readout = Readout.of(system.expansion.library, reads_input, y.shape[1], settings)
         return readout.fitted(coordinates, v, y, roots)

@@ -48,7 +48,9 @@ class Projection:
             return projected
         outputs = self.target.view(runs.states, runs.inputs)
         variance = float(outputs[:, 1:].var((0, 1)).sum()) or 1.0
-        return replace(projected, outputs=outputs @ self.target.components, output_variance=variance)
+        return replace(
+            projected, outputs=outputs @ self.target.components, output_variance=variance
+        )
 
     def encode_inputs(self, inputs: np.ndarray) -> np.ndarray:
         if self.directions is None:
