@@ -11,7 +11,6 @@ from typing import NamedTuple
 import numpy as np
 import sympy
 from scipy.interpolate import CubicSpline
-from sklearn.preprocessing import PolynomialFeatures
 
 from xai_rebel.core.library import TIME, Library
 from xai_rebel.core.names import identifiers
@@ -90,6 +89,8 @@ def extensions(needs: np.ndarray, may_be_forced: bool) -> list[Extension]:
 
 def periodic_force(samples: Samples) -> Terms:
     """A sine and cosine of time, near the strongest line in what the state leaves of a rate."""
+    from sklearn.preprocessing import PolynomialFeatures  # which is slow to import
+
     states = (samples.guess - samples.guess.mean(0)) / samples.scale
     design, rates = PolynomialFeatures(3).fit_transform(states), _derived(samples, states[:, -1])
     trial = max(samples.trials, key=lambda own: own.stop - own.start)
