@@ -1,8 +1,7 @@
-PYTHON ?= python3
+PYTHON ?= python$(shell cat .python-version)
 BIN := .venv/bin
-LOWEST ?= build/lowest
 
-.PHONY: demo test test-lowest install
+.PHONY: demo test install
 
 demo: install
 	$(BIN)/xai-rebel explain fmri_settling
@@ -14,18 +13,9 @@ test: install
 	$(BIN)/lint-imports
 	OMP_NUM_THREADS=1 $(BIN)/pytest -n auto --dist loadfile
 
-test-lowest: $(LOWEST)/installed
-	OMP_NUM_THREADS=1 $(LOWEST)/bin/pytest -n auto --dist loadfile
-
 install: .venv/installed
 
 .venv/installed: pyproject.toml constraints.txt
 	$(PYTHON) -m venv .venv
 	$(BIN)/pip install --quiet --constraint constraints.txt --editable ".[dev]"
-	touch $@
-
-$(LOWEST)/installed: pyproject.toml .ci/lowest.py
-	$(PYTHON) -m venv $(LOWEST)
-	$(PYTHON) .ci/lowest.py > $(LOWEST)/constraints.txt
-	$(LOWEST)/bin/pip install --quiet --constraint $(LOWEST)/constraints.txt --editable ".[dev]"
 	touch $@

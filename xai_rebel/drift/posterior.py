@@ -103,11 +103,11 @@ class DriftPosterior(Displayed):
         return low, high
 
     def to_arviz(self) -> Any:
-        """The draws as ArviZ's InferenceData, with `beta` by equation and term."""
+        """The draws as ArviZ's DataTree, with `beta` by equation and term."""
         chains, names = self._sampled(), self.system.names
+        beta = chains.draws.reshape(*chains.diverging.shape, len(names), -1)
         return optional("arviz").from_dict(
-            posterior={"beta": chains.draws.reshape(*chains.diverging.shape, len(names), -1)},
-            sample_stats={"diverging": chains.diverging},
+            {"posterior": {"beta": beta}, "sample_stats": {"diverging": chains.diverging}},
             coords={"equation": list(names)},
             dims={"beta": ["equation", "term"]},
         )
