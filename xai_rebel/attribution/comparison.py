@@ -12,7 +12,7 @@ from xai_rebel.attribution.game import Game, Values, relative_error
 RELEVANT = 0.05
 # Two methods dispute a player whose values differ by this share of the largest importance.
 DISPUTED = 0.15
-DELETION_POINTS = 11
+DELETION_POINTS, TESTED_COALITIONS = 11, 6
 
 
 @dataclass(frozen=True)
@@ -67,6 +67,11 @@ class Deletion:
         }
 
 
+def plays_of_tests(players: int, methods: int) -> int:
+    """The coalitions that `deletion` and `effect_error` play on each sample."""
+    return min(players + 1, DELETION_POINTS) * (methods + 1) + TESTED_COALITIONS
+
+
 def deletion(
     game: Game, rows: np.ndarray, methods: dict[str, Values], rng: np.random.Generator
 ) -> Deletion:
@@ -91,7 +96,7 @@ def effect_error(
     Coalitions mix windows in ways that the runs may never do, so the explanation's own fidelity
     does not vouch for them.
     """
-    coalitions = rng.random((len(rows), 6, network.size)) < 0.5
+    coalitions = rng.random((len(rows), TESTED_COALITIONS, network.size)) < 0.5
     coalitions[:, 0], coalitions[:, 1] = False, True
     truth, estimate = (game.worth(coalitions, rows) for game in (network, equations))
     return relative_error(

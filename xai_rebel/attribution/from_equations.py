@@ -16,8 +16,9 @@ from xai_rebel.attribution.players import InputPlayers, StatePlayers
 from xai_rebel.core.equations import Equations
 from xai_rebel.core.expansion import Expansion
 
-# Larger groups of interacting players are sampled, at the cost of a group of this size.
-MOST_ENUMERATED = 12
+# Larger groups of interacting players are sampled, at the cost of a group of this size over a
+# horizon of so many steps, but along at least so many orders.
+MOST_ENUMERATED, SHORT_HORIZON, FEWEST_ORDERS = 12, 10, 8
 WORTHS_IN_MEMORY = 8_000_000
 
 
@@ -100,8 +101,9 @@ def _of_groups(
     table: dict[bytes, np.ndarray] = defaultdict(lambda: np.zeros(game.size))
     table[bytes(game.size)] = np.zeros(game.size)
     for group in groups:
-        is_small = len(group) <= MOST_ENUMERATED
-        members, weights = _enumerated(len(group)) if is_small else _sampled(len(group), rng)
+        size = len(group)
+        is_small = size <= MOST_ENUMERATED
+        members, weights = _enumerated(size) if is_small else _sampled(size, game.horizon, rng)
         for present, weight in zip(members, weights, strict=True):
             coalition = np.zeros(game.size, bool)
             coalition[group] = present
@@ -149,9 +151,11 @@ def _enumerated(size: int) -> tuple[np.ndarray, np.ndarray]:
     return members, np.where(members, 1, -1) * chances[members.sum(1, keepdims=True) - members]
 
 
-def _sampled(size: int, rng: np.random.Generator) -> tuple[np.ndarray, np.ndarray]:
+def _sampled(size: int, horizon: int, rng: np.random.Generator) -> tuple[np.ndarray, np.ndarray]:
     """The same along random orders and their reverses, which is exact for pairwise effects."""
-    turns = [rng.permutation(size) for _ in range(2**MOST_ENUMERATED // (2 * size))]
+    orders = 2**MOST_ENUMERATED // size
+    orders = max(orders * SHORT_HORIZON // max(horizon, SHORT_HORIZON), min(orders, FEWEST_ORDERS))
+    turns = [rng.permutation(size) for _ in range(orders // 2)]
     places = np.array(turns + [size - 1 - turn for turn in turns])[:, None]
     joined = np.arange(size + 1)[:, None]
     weights = ((places == joined - 1) * 1.0 - (places == joined)) / len(places)

@@ -34,6 +34,13 @@ def library_for(method: str) -> Any:
         ) from None
 
 
+def plays_of(method: str, players: int, targets: int) -> int:
+    """What a method costs on one sample, in coalitions. A gradient costs as much as three."""
+    if method == "shap":
+        return min(2**players, KERNEL_COALITIONS + 2 * players)
+    return 3 * PATH_POINTS * min(targets, MOST_TARGETS)
+
+
 def kernel_shap(game: Game, seed: int) -> Values:
     """shap's KernelExplainer, which visits every coalition of up to 11 players."""
     shap, (narrow, directions) = library_for("shap"), _with_few_targets(game)

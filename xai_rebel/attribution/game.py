@@ -24,17 +24,22 @@ TEMPORARIES = 8
 
 @dataclass(frozen=True)
 class Values:
-    """One method's signed attributions. `base` plus their sum should be `prediction`."""
+    """One method's signed attributions. `base` plus their sum should be `prediction`.
+
+    Samples of one of the `groups` share a background, and may be neighbours in time.
+    """
 
     local: np.ndarray  # (sample, player, target)
     base: np.ndarray  # (sample, target)
     prediction: np.ndarray  # (sample, target)
     is_exact: bool
     seconds: float = 0.0
+    groups: np.ndarray | None = None  # (sample,)
 
     def of(self, samples: np.ndarray) -> "Values":
         arrays = self.local[samples], self.base[samples], self.prediction[samples]
-        return Values(*arrays, self.is_exact, self.seconds)
+        groups = None if self.groups is None else self.groups[samples]
+        return Values(*arrays, self.is_exact, self.seconds, groups)
 
     @property
     def diverged(self) -> np.ndarray:
@@ -56,9 +61,17 @@ class Values:
         return self.sizes.mean(0)
 
     @property
+    def group_deviations(self) -> np.ndarray:
+        """`(group, player)`: D such that DᵀD is the cluster-robust covariance of importance."""
+        labels = np.arange(len(self.local)) if self.groups is None else self.groups
+        members = np.unique(labels)[:, None] == labels
+        count, totals = len(members), members @ (self.sizes - self.importance)
+        return totals / len(labels) * np.sqrt(count / (count - 1 or np.nan))
+
+    @property
     def standard_error(self) -> np.ndarray:
-        """Of `importance`, taking the samples as independent and the background as given."""
-        return np.sqrt(self.sizes.var(0) / (len(self.local) - 1 or np.nan))
+        """Of `importance`, from the draw of both the samples and the backgrounds."""
+        return np.linalg.norm(self.group_deviations, axis=0)
 
     @property
     def completeness_gap(self) -> float:
@@ -86,18 +99,29 @@ class Game:
     read: Reader
     players: Players
     samples: Windows
-    background: Windows
+    backgrounds: Tensor  # (group, background, horizon + 1, input)
+    groups: np.ndarray  # (sample,) whose background it has
     differences: Tensor  # (sample, background, player) the sample's value less the background's
     device: torch.device | None = None
     reads_input: bool = False
-    encoder: Tensor | None = None
+    encoder: Callable[[Tensor], Tensor] | None = None
 
     @classmethod
     def between(
-        cls, system: System, read: Reader, players: Players, samples: Windows, background: Windows
+        cls,
+        system: System,
+        read: Reader,
+        players: Players,
+        samples: Windows,
+        *backgrounds: Windows,
+        groups: np.ndarray | None = None,
     ) -> "Game":
-        differences = players.values(samples)[:, None] - players.values(background)
-        return cls(system, read, players, samples, background, differences, device_of(system.start))
+        groups = np.zeros(len(samples.starts), int) if groups is None else groups
+        others = torch.stack([players.values(background) for background in backgrounds])
+        differences = players.values(samples)[:, None] - others[groups]
+        inputs = torch.stack([background.inputs for background in backgrounds])
+        device = device_of(system.start)
+        return cls(system, read, players, samples, inputs, groups, differences, device)
 
     @property
     def size(self) -> int:
@@ -111,7 +135,7 @@ class Game:
     def plays_per_batch(self) -> int:
         """A play is one coalition on one sample."""
         width = self.samples.starts.shape[1] + self.samples.inputs.shape[2]
-        numbers = len(self.background.starts) * ((self.horizon + 1) * width + self.size)
+        numbers = self.backgrounds.shape[1] * ((self.horizon + 1) * width + self.size)
         if self.device is None:
             return max(BATCH_NUMBERS // numbers, 1)
         return fitting(self.device, NUMBERS_ON_A_GPU // numbers, TEMPORARIES * numbers)
@@ -140,19 +164,20 @@ class Game:
         masks, device = masks.to(self.device), self.device
         starts = self.samples.starts[rows, None, None].to(device)
         inputs = self.samples.inputs[rows, None, None].to(device)
+        others = self.backgrounds[self.groups[rows.numpy()], None].to(device)
+        encode = self.encoder or (lambda inputs: inputs)
         if isinstance(self.players, InputPlayers):
             shares = masks[:, :, None, self.players.owners.to(device)]
-            inputs = torch.lerp(self.background.inputs.to(device), inputs, shares)
+            inputs = encode(torch.lerp(others, inputs, shares))
         elif isinstance(self.players, TokenPlayers):
             owners = self.players.owners(self.samples.inputs[rows]).clamp(max=self.size - 1)
             places = owners[:, None].expand(-1, masks.shape[1], -1).to(device)
             shares = masks.expand(len(rows), -1, -1).gather(2, places)[:, :, None, :, None]
-            inputs = torch.lerp(self.background.inputs.to(device), inputs, shares)
+            inputs = torch.lerp(encode(others), encode(inputs), shares)
         else:
             changes = (masks[:, :, None] - 1) * self.differences[rows, None].to(device)
-            starts = starts + changes @ self.players.moves.to(device)
-        inputs = inputs if self.encoder is None else inputs @ self.encoder.to(device)
-        shape = len(rows), masks.shape[1], len(self.background.starts)
+            starts, inputs = starts + changes @ self.players.moves.to(device), encode(inputs)
+        shape = len(rows), masks.shape[1], self.backgrounds.shape[1]
         starts = starts.expand(*shape, -1).flatten(0, 2)
         inputs = inputs.expand(*shape, -1, -1).flatten(0, 2)
         states = self._run(starts, inputs if inputs.numel() else None, masks.requires_grad)
@@ -171,7 +196,7 @@ class Game:
         self,
         equations: Equations,
         basis: Basis,
-        encoder: Tensor | None = None,
+        encoder: Callable[[Tensor], Tensor] | None = None,
         printed: Reader | None = None,
     ) -> "Game":
         """The same game with the equations in the network's place, read by `printed` if given."""

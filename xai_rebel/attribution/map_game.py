@@ -33,18 +33,19 @@ class MapGame(Game):
         parameters = self.system.expansion.parameter_vectors()
         columns = library.columns(library.weights(parameters) != 0)
         program, present, rank = library.program(columns), coalitions != 0, len(library.names)
-        background, radius = self.background.inputs.numpy(), self.system.escape_radius().numpy()
+        backgrounds, radius = self.backgrounds.numpy(), self.system.escape_radius().numpy()
         if isinstance(self.players, InputPlayers):
             is_own, moves = present[:, self.players.owners.numpy()], np.empty((0, rank))
         else:
             assert isinstance(self.players, StatePlayers)
-            is_own = np.ones((len(present), *background.shape[1:]), bool)
+            is_own = np.ones((len(present), *backgrounds.shape[2:]), bool)
             moves = self.players.moves.numpy()
         tables = self.samples.starts, self.samples.inputs, self.differences[..., : len(moves)]
-        shared = [sent_to(self.device, a) for a in (present, is_own, background, moves)]
 
         def play(block: np.ndarray) -> np.ndarray:
             own = [np.moveaxis(table.numpy()[block], 0, -1).copy() for table in tables]
+            background = backgrounds[self.groups[block[0]]]
+            shared = [sent_to(self.device, a) for a in (present, is_own, background, moves)]
             slots = Workspace((len(program.code) + rank, len(block)))
             out = zeros(self.device, len(present), rank, len(block))
             model = program, parameters[columns], float(self.system.dt)
@@ -53,7 +54,11 @@ class MapGame(Game):
 
         rows = np.arange(len(self.differences)) if rows is None else rows
         each, size = (map, BLOCK_ON_A_GPU) if self.device else (in_threads, BLOCK)
-        worth = np.concatenate(list(each(play, np.split(rows, range(size, len(rows), size)))))
+        # A block has one background.
+        members = [rows[self.groups[rows] == group] for group in np.unique(self.groups[rows])]
+        blocks = [part for own in members for part in np.split(own, range(size, len(own), size))]
+        order = np.argsort(self.groups[rows], kind="stable").argsort()
+        worth = np.concatenate(list(each(play, blocks)))[order]
         return np.where(np.abs(worth) < radius, worth, np.nan)
 
 

@@ -1,4 +1,4 @@
-"""What only equations can tell: which term acts when, and which variable drives which."""
+"""Which term of the equations acts when, and which variable of the network drives which."""
 
 from dataclasses import dataclass
 
@@ -7,27 +7,32 @@ import pandas as pd
 import torch
 from torch import Tensor
 
-from xai_rebel.attribution.players import FAINTEST_DIRECTION, Windows
+from xai_rebel.attribution.players import FAINTEST_DIRECTION, Windows, channel_slopes
 from xai_rebel.core.printing import term_text
 from xai_rebel.core.trajectories import Trajectories
 from xai_rebel.explanation.result import Explanation
 
 MOST_GRAPH_CHANNELS = 256
+# In standard deviations: the nudge for the network's slopes, and a slope that is only rounding.
+NUDGE, ROUNDING = 1e-3, 1e-9
 
 
 @dataclass(frozen=True)
 class Graph:
     """How much a rise of each source by one standard deviation changes each target per step.
 
-    Both tables are `(source, target)`, in standard deviations of the target: `mean` is the signed
-    mean over the samples and `strength` the root mean square, which is larger where the effect
-    depends on the state. The sources are the targets, then the inputs.
+    The tables are `(source, target)`, in standard deviations of the target. `mean` is the signed
+    mean of the network's own slope over the samples, with its `standard_error`, and `strength` the
+    root mean square, which is larger where the effect depends on the state. `in_equations` is the
+    mean as the equations have it. The sources are the targets, then the inputs.
     """
 
     sources: tuple[str, ...]
     targets: tuple[str, ...]
     mean: np.ndarray
     strength: np.ndarray
+    standard_error: np.ndarray | None = None
+    in_equations: np.ndarray | None = None
 
     def edges(self) -> pd.DataFrame:
         """Source, target, mean and strength of each edge, strongest first."""
@@ -42,30 +47,60 @@ class Graph:
 
 
 def graphs(explanation: Explanation, samples: Windows) -> dict[str, Graph]:
-    """The graph of the coordinates and, by their loadings, of the observed channels."""
-    system, x = explanation.system, explanation.basis.encode(samples.starts)
-    inputs = explanation.encode_inputs(samples.inputs)
-    u = inputs[:, 0]
-    by_state, by_input = torch.func.vmap(torch.func.jacrev(system.field, (0, 1)))(x, u)
-    step = system.dt if system.kind == "flow" else 1.0
-    input_spread = inputs[:, :-1].flatten(0, 1).T.numpy().std(1)
+    """The graph of the coordinates and of the observed channels, from windows of one step.
 
-    def graph(names: tuple[str, ...], loadings: Tensor) -> Graph:
-        spread = (x @ loadings).numpy().std(0)
-        slopes = torch.cat([loadings.pinverse(FAINTEST_DIRECTION) @ by_state.mT, by_input.mT], 1)
+    A channel is raised by the least move of the coordinates that leaves the other channels alone.
+    """
+    system, basis = explanation.system, explanation.basis
+    x, u = basis.encode(samples.starts), explanation.encode_inputs(samples.inputs[:, 0])
+    rank, step = x.shape[1], system.dt if system.kind == "flow" else 1.0
+    fitted = step * torch.cat(torch.func.vmap(torch.func.jacrev(system.field, (0, 1)))(x, u), 2).mT
+    readings = {"coordinates": (system.names, basis.encoder)}
+    if 0 < len(channels := explanation.network.output_names) <= MOST_GRAPH_CHANNELS:
+        readings["channels"] = channels, channel_slopes(explanation, samples.starts)
+    found = _network_slopes(
+        explanation, samples, x, u, torch.hstack([r for _, r in readings.values()])
+    )
+
+    def graph(names: tuple[str, ...], reading: Tensor, slopes: Tensor) -> Graph:
+        loadings = basis.decoder @ reading
+        moves = torch.block_diag(loadings.pinverse(FAINTEST_DIRECTION), torch.eye(u.shape[1]))
+        spread = (samples.starts @ reading).numpy().std(0)
+        units = np.append(spread, u.numpy().std(0))[:, None] / np.where(spread, spread, np.inf)
         # The mean square goes through the few coordinates, so no table per sample is needed.
-        moments = torch.einsum("nsi,nsj->sij", slopes, slopes) / len(x)
-        square = torch.einsum("sij,it,jt->st", moments, loadings, loadings).clamp(min=0)
-        units = step * np.append(spread, input_spread)[:, None] / np.where(spread, spread, np.inf)
-        tables = (units * table.numpy() for table in (slopes.mean(0) @ loadings, square.sqrt()))
-        return Graph(names + system.input_names, names, *tables)
+        moments = torch.einsum("nit,njt->tij", slopes, slopes) / len(x)
+        square = ((moves @ moments) * moves).sum(2).T.clamp(min=0)
+        tables = moves @ slopes.mean(0), square.sqrt(), moves @ fitted.mean(0) @ loadings
+        mean, strength, in_equations = (units * table.numpy() for table in tables)
+        strength[strength < ROUNDING] = 0.0
+        error = np.sqrt((strength**2 - mean**2).clip(0) / len(x))
+        return Graph(names + system.input_names, names, mean, strength, error, in_equations)
 
-    found = {"coordinates": graph(system.names, torch.eye(x.shape[1], dtype=x.dtype))}
-    channels = explanation.network.output_names
-    if 0 < len(channels) <= MOST_GRAPH_CHANNELS:
-        rows = [list(row.values()) for row in explanation.loadings["channels"].values()]
-        found["channels"] = graph(channels, torch.tensor(rows, dtype=x.dtype))
-    return found
+    parts = zip(readings.items(), found.tensor_split([rank], 2), strict=False)
+    return {level: graph(*reading, slopes) for (level, reading), slopes in parts}
+
+
+def _network_slopes(
+    explanation: Explanation, samples: Windows, x: Tensor, u: Tensor, readings: Tensor
+) -> Tensor:
+    """`(sample, coordinate or input, reading)` of the network's change, by central differences."""
+    network, inputs = explanation.network, samples.inputs[:, 0]
+    along = torch.eye(u.shape[1], dtype=u.dtype)
+    if explanation.directions is not None:  # as the network's inputs vary with the equations'
+        along = (u - u.mean(0)).pinverse() @ (inputs - inputs.mean(0))
+    moves = torch.block_diag(explanation.basis.decoder, along)
+    spreads = torch.hstack([x, u]).std(0)
+    points, slopes = torch.hstack([samples.starts, inputs]), []
+
+    def change(shifted: Tensor) -> Tensor:
+        states, held = shifted.to(network.start).tensor_split([len(network.names)], 1)
+        with torch.no_grad():
+            return (network.step(states, held if held.numel() else None) - states).cpu()
+
+    for move, gap in zip(moves, NUDGE * spreads.where(spreads > 0, 1.0), strict=True):
+        difference = change(points + gap * move) - change(points - gap * move)
+        slopes.append(difference @ readings / (2 * gap))
+    return torch.stack(slopes, 1)
 
 
 def term_contributions(explanation: Explanation, runs: Trajectories) -> pd.DataFrame:

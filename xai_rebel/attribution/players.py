@@ -1,4 +1,4 @@
-"""The windows of a network's runs that are attributed, and their division into players."""
+"""Windows of a network's runs, and their division into players."""
 
 from dataclasses import dataclass
 from typing import Any, Literal
@@ -8,7 +8,6 @@ import torch
 from torch import Tensor
 
 from xai_rebel.core.errors import InputError
-from xai_rebel.core.trajectories import Trajectories
 from xai_rebel.explanation.result import HELD_STEPS, Explanation
 from xai_rebel.explanation.target import read_out
 
@@ -25,25 +24,6 @@ class Windows:
     places: np.ndarray  # (window, 2) the trial and the time step of the start
     starts: Tensor  # (window, state)
     inputs: Tensor  # (window, horizon + 1, input)
-
-
-def draw_windows(runs: Trajectories, horizon: int, count: int, rng: np.random.Generator) -> Windows:
-    """`count` different windows at random, in order of time; all of them if there are fewer."""
-    lengths = np.array([int(states.isfinite().all(1).sum()) for states in runs.states])
-    room = np.maximum(lengths - horizon, 0)
-    if room.sum() < 2:
-        raise InputError(
-            f"The longest run has {lengths.max() - 1} steps, too few for a horizon of {horizon}: "
-            "shorten the horizon, or use longer runs."
-        )
-    picks = np.sort(rng.choice(room.sum(), min(count, room.sum()), replace=False))
-    trials = np.searchsorted(room.cumsum(), picks, side="right")
-    places = np.column_stack([trials, picks - (room.cumsum() - room)[trials]])
-    return Windows(
-        places,
-        torch.stack([runs.states[k][t] for k, t in places]).cpu(),
-        torch.stack([runs.inputs[k][t : t + horizon + 1] for k, t in places]).cpu(),
-    )
 
 
 @dataclass(frozen=True)
@@ -104,17 +84,20 @@ Players = InputPlayers | TokenPlayers | StatePlayers
 
 
 def typical_windows(
-    pool: Windows, players: Players, count: int, rng: np.random.Generator
-) -> Windows:
-    """The one of many random draws in which the players' means and variances are most typical.
+    pool: Windows, players: Players, count: int, sets: int, rng: np.random.Generator
+) -> list[Windows]:
+    """Each set is the one of many random draws in which the players' moments are most typical.
 
     One rare pulse in a small background would otherwise inflate its player in every sample.
     """
     first = _standardised(players.values(pool).numpy())
     moments = np.hstack([first, _standardised(first**2)])
-    draws = [rng.permutation(len(moments))[:count] for _ in range(BACKGROUND_DRAWS)]
-    best = min(draws, key=lambda draw: (moments[draw].mean(0) ** 2).sum())
-    return Windows(pool.places[best], pool.starts[best], pool.inputs[best])
+    chosen = []
+    for _ in range(sets):
+        draws = rng.random((BACKGROUND_DRAWS, len(moments))).argsort(1)[:, :count]
+        best = draws[(moments[draws].mean(1) ** 2).sum(1).argmin()]
+        chosen.append(Windows(pool.places[best], pool.starts[best], pool.inputs[best]))
+    return chosen
 
 
 def _standardised(table: np.ndarray) -> np.ndarray:
@@ -154,7 +137,7 @@ def choose_players(explanation: Explanation, kind: str, samples: Windows, blocks
     if kind == "units":
         identity = torch.eye(len(names), dtype=torch.float64)
         return StatePlayers(names, 0 * basis.mean, identity, identity)
-    readings = _channel_slopes(explanation, samples.starts)
+    readings = channel_slopes(explanation, samples.starts)
     return StatePlayers(names, basis.mean, readings, readings.pinverse(FAINTEST_DIRECTION))
 
 
@@ -175,7 +158,7 @@ def _time_blocks(horizon: int, blocks: int, width: int) -> InputPlayers:
     return InputPlayers(names, torch.tensor(owners)[:, None].expand(-1, width))
 
 
-def _channel_slopes(explanation: Explanation, states: Tensor) -> Tensor:
+def channel_slopes(explanation: Explanation, states: Tensor) -> Tensor:
     """`(state, channel)`: the mean slope of the network's own output for a held state."""
     network: Any = explanation.network
     some = states[:: -(-len(states) // LINEARISED_STATES)].to(network.start)

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from xai_rebel.attribution import wording
+from xai_rebel.attribution import ranking, wording
 from xai_rebel.attribution.comparison import Comparison, Deletion, compare, is_relevant
 from xai_rebel.attribution.from_network import library_for
 from xai_rebel.attribution.game import Values
@@ -74,6 +74,23 @@ class Attribution(Displayed):
         """The method that the others are compared with: the network's Shapley values if any."""
         return "shap" if "shap" in self.values else list(self.values)[-1]
 
+    @property
+    def ranking(self) -> tuple[tuple[str, ...], ...]:
+        """The players in tiers, strongest first. Those of one tier cannot be told apart.
+
+        It is that of SHAP if that was run, and otherwise allows for the equations' error.
+        """
+        if self.reference == "shap":
+            tiers = ranking.tiers(self.values["shap"])
+        else:
+            tiers = ranking.tiers(self.values["equations"], self.effect_error)
+        return tuple(tuple(self.players[k] for k in tier) for tier in tiers)
+
+    @property
+    def headline(self) -> str:
+        """What matters, and whether the equations and SHAP agree on it."""
+        return wording.headline(self)
+
     @cached_property
     def agreement(self) -> dict[str, Comparison]:
         return {
@@ -117,6 +134,8 @@ class Attribution(Displayed):
                 "trust": self.trust,
                 "trust_level": self.trust_level,
                 **fit_entries(self.data_fit),
+                "headline": self.headline,
+                "ranking": self.ranking,
                 "players": self.players,
                 "targets": self.targets,
                 "samples": len(self.places),

@@ -1,5 +1,6 @@
 """An attribution in words."""
 
+from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -8,6 +9,7 @@ from xai_rebel.core.data_fit import fit_lines
 from xai_rebel.core.front import FAITHFUL, ROUGH, TrustLevel, r_squared
 
 if TYPE_CHECKING:
+    from xai_rebel.attribution.mechanism import Graph
     from xai_rebel.attribution.result import Attribution
 
 LABELS = {
@@ -17,6 +19,9 @@ LABELS = {
     "random": "random order",
 }
 PLAYERS_SHOWN, EDGES_SHOWN, WIDE_GAP = 16, 5, 0.05
+TIERS_NAMED, PLAYERS_NAMED = 4, 5
+# A drive is printed if its mean is so many standard errors from zero.
+SURE = 5.0
 
 
 OPENINGS = {
@@ -50,13 +55,41 @@ def trust(result: "Attribution") -> str:
     return f"{OPENINGS[trust_level(result)]}: {finding}."
 
 
+def headline(result: "Attribution") -> str:
+    relevant = result.relevant["shap" if result.reference == "shap" else "equations"]
+    tiers = [kept for tier in result.ranking if (kept := [p for p in tier if p in relevant])]
+    if not tiers:
+        return "No player has any effect in the equations."
+    words = [_listed(tier) + " (tied)" * (len(tier) > 1) for tier in tiers[:TIERS_NAMED]]
+    text = "What matters: " + ", then ".join(words)
+    if later := sum(map(len, tiers[TIERS_NAMED:])):
+        text += f", then {later} more"
+    if idle := [player for player in result.players if player not in relevant]:
+        text += f"; hardly {_listed(idle)}"
+    if result.reference != "shap":
+        return f"{text}. SHAP was not run to confirm it."
+    if disputed := result.agreement["equations"].disputed:
+        return (
+            f"{text}. That is by SHAP on the network; the equations differ on {_listed(disputed)}."
+        )
+    return f"{text}. The equations and SHAP on the network agree."
+
+
+def _listed(names: Sequence[str]) -> str:
+    if len(names) > PLAYERS_NAMED + 1:
+        names = [*names[:PLAYERS_NAMED], f"{len(names) - PLAYERS_NAMED} others"]
+    return " and ".join(filter(None, [", ".join(names[:-1]), names[-1]]))
+
+
 def question(result: "Attribution") -> str:
     """What was attributed."""
     players, horizon, target = (result.settings[key] for key in ("players", "horizon", "target"))
+    steps = f"{horizon} step{'s' * (horizon > 1)}"
+    is_answer = result.settings.get("ends_at_answer")
     return (
         f"Effect of the {'blocks of time' if players == 'time' else players} on "
         f"{'the ' + target if target in ('state', 'output') else target}, "
-        f"{horizon} step{'s' * (horizon > 1)} ahead"
+        + (f"over the {steps} up to each trial's answer" if is_answer else f"{steps} ahead")
     )
 
 
@@ -70,6 +103,7 @@ def describe(result: "Attribution") -> str:
     lines = [
         *fit_lines(result.data_fit),
         result.trust,
+        result.headline,
         "",
         f"{question(result)}: mean size over {len(result.places)} samples.",
         "",
@@ -92,14 +126,27 @@ def describe(result: "Attribution") -> str:
         if gap > WIDE_GAP
     ]
     for level, graph in result.graphs.items():
-        edges = graph.edges().query("source != target").head(EDGES_SHOWN)
-        if len(edges):
-            lines += ["", f"Strongest drives of the network's {level} (sd per step):"]
-        lines += [
-            f"  {source} -> {target}: mean {mean:+.2g}, root mean square {strength:.2g}"
-            for source, target, mean, strength in edges.itertuples(index=False)
-        ]
+        if drives := _drives(graph):
+            lines += [
+                "",
+                f"Strongest drives of the {level}, by the network's slopes (sd per step):",
+            ]
+        lines += drives
     return "\n".join(lines)
+
+
+def _drives(graph: "Graph") -> list[str]:
+    """Only those whose sign the samples resolve."""
+    if graph.standard_error is None or graph.in_equations is None:
+        return []  # a file from before they were measured on the network
+    sizes = np.where(abs(graph.mean) > SURE * graph.standard_error, abs(graph.mean), 0.0)
+    sizes[np.eye(*sizes.shape, dtype=bool) | (graph.strength == 0)] = 0.0
+    order = np.argsort(-sizes, axis=None)[: min(EDGES_SHOWN, np.count_nonzero(sizes))]
+    return [
+        f"  {graph.sources[i]} -> {graph.targets[j]}: {graph.mean[i, j]:+.2g} ± "
+        f"{graph.standard_error[i, j]:.1g}; in the equations {graph.in_equations[i, j]:+.2g}"
+        for i, j in zip(*np.unravel_index(order, sizes.shape), strict=True)
+    ]
 
 
 def _table(result: "Attribution") -> list[str]:

@@ -35,12 +35,21 @@ def attribute(
     target: Annotated[
         str | None, typer.Option(help="state, output, or one output or unit.")
     ] = None,
-    horizon: Annotated[int, typer.Option(min=1, help="How many steps ahead the target is.")] = 1,
+    horizon: Annotated[
+        int | None,
+        typer.Option(
+            min=1,
+            help="Steps ahead. For inputs and an output the whole trial, else 1.",
+        ),
+    ] = None,
     blocks: Annotated[int, typer.Option(min=1, help="Blocks, when the players are time.")] = 8,
-    samples: Annotated[int, typer.Option(min=1, help="Windows to attribute.")] = 200,
+    samples: Annotated[
+        int | None,
+        typer.Option(min=1, help="Windows to attribute, else as many as the order needs."),
+    ] = None,
     background: Annotated[
-        int, typer.Option(min=1, help="Windows that stand in for an absent player.")
-    ] = 10,
+        int | None, typer.Option(min=1, help="Windows that stand in for an absent player.")
+    ] = None,
     methods: Annotated[
         str, typer.Option(help="Methods, separated by commas.")
     ] = "equations,shap,integrated_gradients",

@@ -207,13 +207,15 @@ RECORDS = {
         "agreement",
     ),
     "attributed_values": Record(
-        "attribution.game.Values", "local base prediction is_exact seconds"
+        "attribution.game.Values", "local base prediction is_exact seconds groups"
     ),
     "method_comparison": Record(
         "attribution.comparison.Comparison", "rank_correlation sign_agreement local_error disputed"
     ),
     "deletion_curves": Record("attribution.comparison.Deletion", "removed curves"),
-    "drive_graph": Record("attribution.mechanism.Graph", "sources targets mean strength"),
+    "drive_graph": Record(
+        "attribution.mechanism.Graph", "sources targets mean strength standard_error in_equations"
+    ),
 }
 _NAMES = {(record.module, record.class_name): name for name, record in RECORDS.items()}
 
