@@ -54,7 +54,11 @@ def graphs(explanation: Explanation, samples: Windows) -> dict[str, Graph]:
     system, basis = explanation.system, explanation.basis
     x, u = basis.encode(samples.starts), explanation.encode_inputs(samples.inputs[:, 0])
     rank, step = x.shape[1], system.dt if system.kind == "flow" else 1.0
-    fitted = step * torch.cat(torch.func.vmap(torch.func.jacrev(system.field, (0, 1)))(x, u), 2).mT
+    # The mean's slopes by a common shift. torch.func takes seconds to import.
+    fitted = torch.autograd.functional.jacobian(
+        lambda shift: step * system.field(x + shift[:rank], u + shift[rank:]).mean(0),
+        x.new_zeros(rank + u.shape[1]),
+    ).T
     readings = {"coordinates": (system.names, basis.encoder)}
     if 0 < len(channels := explanation.network.output_names) <= MOST_GRAPH_CHANNELS:
         readings["channels"] = channels, channel_slopes(explanation, samples.starts)
@@ -70,7 +74,7 @@ def graphs(explanation: Explanation, samples: Windows) -> dict[str, Graph]:
         # The mean square goes through the few coordinates, so no table per sample is needed.
         moments = torch.einsum("nit,njt->tij", slopes, slopes) / len(x)
         square = ((moves @ moments) * moves).sum(2).T.clamp(min=0)
-        tables = moves @ slopes.mean(0), square.sqrt(), moves @ fitted.mean(0) @ loadings
+        tables = moves @ slopes.mean(0), square.sqrt(), moves @ fitted @ loadings
         mean, strength, in_equations = (units * table.numpy() for table in tables)
         strength[strength < ROUNDING] = 0.0
         error = np.sqrt((strength**2 - mean**2).clip(0) / len(x))
