@@ -6,7 +6,6 @@ Usage: python benchmarks/rankings.py [SEEDS] [METHOD ...] [NETWORK ...]. Times a
 import sys
 import time
 from collections import Counter
-from itertools import combinations, product
 
 import numpy as np
 from common import header, row, task_networks
@@ -16,7 +15,7 @@ from xai_rebel.attribution.attribute import METHODS
 
 
 def resolved_pairs(result):
-    return {pair for tiers in combinations(result.ranking, 2) for pair in product(*tiers)}
+    return {(above, below) for above, others in result.outranks.items() for below in others}
 
 
 def shown(ranking):

@@ -23,6 +23,8 @@ _HOMES = {
     "DriftPosterior": "drift.posterior",
     "explain": "explanation.explain",
     "Explanation": "explanation.result",
+    "similarity": "explanation.likeness",
+    "Similarity": "analysis.similarity",
     "record": "networks.recording",
     "train": "networks.training.train",
     "as_network": "networks.adapt",

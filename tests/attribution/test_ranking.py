@@ -30,6 +30,7 @@ def test_tiers_part_only_where_all_are_resolved():
     values = values_of(np.tile([1.0, 4.0, 0.0, 3.9, 0.0, 2.0], (20, 1)))
     assert [t.tolist() for t in ranking.tiers(values)] == [[1, 3], [5], [0], [2, 4]]
     assert [t.tolist() for t in ranking.tiers(values, error=0.1)] == [[1, 3], [5, 0, 2, 4]]
+    assert ranking.resolved(values, error=0.1)[5].tolist() == [0, 0, 1, 0, 1, 0]
     assert len(ranking.tiers(values.of(np.arange(1)))) == 1
 
 
@@ -90,8 +91,8 @@ def test_drives_are_the_networks_own_slopes(planted):
         np.testing.assert_allclose(result.graphs[level].mean, expected, atol=1e-9)
     slope = truth.graphs["coordinates"].mean[0, 1]
     [line] = [line for line in str(result).splitlines() if "x0 -> x1" in line]
-    assert line.startswith(f"  x0 -> x1: {slope:+.2g} ±")
-    assert line.endswith(f"in the equations {-slope / 2:+.2g}")
+    assert line.startswith(f"  x0 -> x1: {slope:+.3f},")
+    assert line.endswith(f"in the equations {-slope / 2:+.3f}")
 
 
 def test_a_drive_without_a_sign_is_not_printed(planted):

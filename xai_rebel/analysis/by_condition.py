@@ -10,7 +10,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from xai_rebel.analysis.conditions import find_conditions, given_conditions
+from xai_rebel.analysis.conditions import find_conditions, given_conditions, steps_of
 from xai_rebel.analysis.landscape import Landscape, landscape
 from xai_rebel.analysis.manifolds import SlowManifold
 from xai_rebel.core.distances import spread_out
@@ -22,8 +22,6 @@ from xai_rebel.core.trajectories import Trajectories
 # The conditions share this cost in starts × size², and each has a number of starts in this range.
 STEP_WORK, FEWEST_STARTS, MOST_STARTS = 1e7, 12, 128
 SHORTEST_HORIZON, LONGEST_HORIZON = 12, 1000
-# Conditions are sought in whole trials of about so many steps in all.
-MOST_STEPS = 50_000
 # The name, input, share of the time and starts of a condition.
 Setup = tuple[str, np.ndarray, float | None, np.ndarray]
 
@@ -133,7 +131,7 @@ def stability_by_condition(
     which a line or ring attractor must hold its states, by default the length of a trial.
     """
     check_system(system)
-    states, inputs = _steps_of(system, trials)
+    states, inputs = steps_of(system, trials)
     if horizon is None:
         usual = np.median([len(trial) - 1 for trial in trials.states])
         horizon = int(np.clip(usual, SHORTEST_HORIZON, LONGEST_HORIZON))
@@ -160,27 +158,3 @@ def _report(
     with np.errstate(all="ignore"):
         found = tuple(landscape(system, *setup, visited, horizon, rng) for setup in setups)
     return StabilityByCondition(found, horizon, system.dt, seed)
-
-
-def _steps_of(system: System, trials: Any) -> tuple[list[np.ndarray], np.ndarray]:
-    """The state that each step led to and its input, end to end. The states are not copied."""
-    sizes = len(system.names), len(system.input_names)
-    if (
-        not isinstance(trials, Trajectories)
-        or (len(trials.names), len(trials.input_names)) != sizes
-    ):
-        raise InputError(
-            f"The trials must be Trajectories with this system's {sizes[0]} variables and "
-            f"{sizes[1]} inputs: pass record(model, inputs) or simulate(system, inputs=inputs)."
-        )
-    total = sum(map(len, trials.states))
-    states: list[np.ndarray] = []
-    inputs = []
-    for k in spread_out(len(trials), -(-MOST_STEPS * len(trials) // total)):
-        own = trials.states[k][1:].cpu().numpy()
-        steps = np.flatnonzero(np.isfinite(own.sum(1)))
-        states += [own[step] for step in steps]
-        inputs.append(trials.inputs[k].cpu().numpy()[steps])
-    if not states:
-        raise InputError("The trials hold no step with a finite state: pass trials that run.")
-    return states, np.vstack(inputs)

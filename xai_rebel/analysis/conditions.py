@@ -11,6 +11,7 @@ from xai_rebel.analysis.dynamics import length, thinned
 from xai_rebel.core.distances import spread_out
 from xai_rebel.core.errors import InputError
 from xai_rebel.core.system import System
+from xai_rebel.core.trajectories import Trajectories
 
 MOST_CONDITIONS, MOST_LEVELS = 6, 4
 # Noisy levels lie this many standard deviations apart. Parts of a uniform range lie 3.5 apart.
@@ -18,6 +19,8 @@ SEPARATION = 6.0
 # A condition fills the first share of all steps and lasts so many at a time, or fills the second.
 HELD_SHARE, HELD_STEPS, COMMON_SHARE = 0.05, 3.0, 0.15
 SAMPLED_STEPS, TRIED_TOKENS, TRIED_STATES = 4096, 64, 16
+# Conditions are sought in whole trials of about so many steps in all.
+MOST_STEPS = 50_000
 
 
 @dataclass(frozen=True, eq=False)
@@ -31,6 +34,30 @@ class Condition:
     input: np.ndarray
     steps: np.ndarray
     time_share: float | None = None
+
+
+def steps_of(system: System, trials: Any) -> tuple[list[np.ndarray], np.ndarray]:
+    """The state that each step led to and its input, end to end. The states are not copied."""
+    sizes = len(system.names), len(system.input_names)
+    if (
+        not isinstance(trials, Trajectories)
+        or (len(trials.names), len(trials.input_names)) != sizes
+    ):
+        raise InputError(
+            f"The trials must be Trajectories with this system's {sizes[0]} variables and "
+            f"{sizes[1]} inputs: pass record(model, inputs) or simulate(system, inputs=inputs)."
+        )
+    total = sum(map(len, trials.states))
+    states: list[np.ndarray] = []
+    inputs = []
+    for k in spread_out(len(trials), -(-MOST_STEPS * len(trials) // total)):
+        own = trials.states[k][1:].cpu().numpy()
+        steps = np.flatnonzero(np.isfinite(own.sum(1)))
+        states += [own[step] for step in steps]
+        inputs.append(trials.inputs[k].cpu().numpy()[steps])
+    if not states:
+        raise InputError("The trials hold no step with a finite state: pass trials that run.")
+    return states, np.vstack(inputs)
 
 
 def find_conditions(

@@ -31,8 +31,8 @@ from xai_rebel.networks.replay import drive
 
 METHODS = "equations", "shap", "integrated_gradients"
 MOST_VALUES, BACKGROUND_POOL = 50_000_000, 500
-# The graphs' samples. The tests on the network may spend this share of the budget.
-GRAPH_SAMPLES, TESTS_SHARE = 1000, 0.2
+# The graphs' samples. The tests on the network get this share of the budget, or so many samples.
+GRAPH_SAMPLES, TESTS_SHARE, FEWEST_TESTED = 1000, 0.2, 16
 
 
 def attribute(
@@ -119,7 +119,7 @@ def attribute(
         values = {method: found.of(rows) for method, found in values.items()}
         report_progress("Testing the attributions on the network", 0.0)
         plays = comparison.plays_of_tests(game.size, len(methods)) / TESTS_SHARE
-        count = max(affordable(network, span.horizon, background, plays), sampling.FEWEST_SAMPLES)
+        count = max(affordable(network, span.horizon, background, plays), FEWEST_TESTED)
         tested = spread_out(len(rows), count)
         on_tested = {method: found.of(tested) for method, found in values.items()}
         return Attribution(
@@ -221,13 +221,15 @@ def _counts(
 ) -> tuple[int, int, int]:
     """The least and the most samples, and the size of each background."""
     players = len(team.names)
-    # The network's two ends, and for the equations about as much as for a few of its coalitions.
-    plays = 4 + sum(from_network.plays_of(method, players, targets) for method in methods[1:])
+    # Nobody and everybody are played in any case.
+    plays = 2 + sum(from_network.plays_of(method, players, targets) for method in methods[1:])
     if background is None:
-        is_cheap = affordable(network, span.horizon, sampling.BACKGROUND, plays) >= 100
+        is_cheap = affordable(network, span.horizon, sampling.BACKGROUND, plays, players) >= 100
         background = sampling.BACKGROUND if is_cheap else sampling.SMALL_BACKGROUND
     room = MOST_VALUES // (players * max(targets, background))
-    most = min(affordable(network, span.horizon, background, plays), sampling.MOST_SAMPLES, room)
+    most = min(
+        affordable(network, span.horizon, background, plays, players), sampling.MOST_SAMPLES, room
+    )
     most = min(samples or max(most, sampling.FEWEST_SAMPLES), len(span.places))
     if most > room:
         raise InputError(

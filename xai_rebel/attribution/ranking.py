@@ -13,16 +13,19 @@ TIE = 0.05
 PRECISE = 0.15
 
 
-def tiers(values: Values, error: float = 0.0) -> list[np.ndarray]:
-    """Groups of players, strongest first. Each player is resolved from all of any other group.
+def resolved(values: Values, error: float = 0.0) -> np.ndarray:
+    """`(player, player)`: whether the row's is surely more important than the column's.
 
     `error` is the 1 − R² of the model that the values come from. Spread evenly over the players,
     it moves each one's importance by up to √(error / players) of their joint length.
     """
-    importance = values.importance
-    slack = 2 * np.sqrt(error * np.mean(importance**2))
-    order = np.argsort(-importance, kind="stable")
-    is_unresolved = ~(_leads(values) > _doubts(values) + slack)[np.ix_(order, order)]
+    return _leads(values) > _doubts(values) + 2 * np.sqrt(error * np.mean(values.importance**2))
+
+
+def tiers(values: Values, error: float = 0.0) -> list[np.ndarray]:
+    """Groups of players, strongest first. Each player is resolved from all of any other group."""
+    order = np.argsort(-values.importance, kind="stable")
+    is_unresolved = ~resolved(values, error)[np.ix_(order, order)]
     # A tier ends with the first player after whom no earlier one is left in doubt.
     reach = np.where(np.triu(is_unresolved), np.arange(len(order)), 0).max(1)
     ends = np.flatnonzero(np.maximum.accumulate(reach) <= np.arange(len(order)))

@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 from functools import cached_property
+from itertools import compress
 from typing import Any
 
 import numpy as np
@@ -76,15 +77,21 @@ class Attribution(Displayed):
 
     @property
     def ranking(self) -> tuple[tuple[str, ...], ...]:
-        """The players in tiers, strongest first. Those of one tier cannot be told apart.
+        """The players in tiers, strongest first: each outranks all those of the later tiers."""
+        return tuple(tuple(self.players[k] for k in tier) for tier in ranking.tiers(*self._ranked))
 
-        It is that of SHAP if that was run, and otherwise allows for the equations' error.
-        """
-        if self.reference == "shap":
-            tiers = ranking.tiers(self.values["shap"])
-        else:
-            tiers = ranking.tiers(self.values["equations"], self.effect_error)
-        return tuple(tuple(self.players[k] for k in tier) for tier in tiers)
+    @property
+    def outranks(self) -> dict[str, tuple[str, ...]]:
+        """For each player, those that are surely less important."""
+        rows = zip(self.players, ranking.resolved(*self._ranked), strict=True)
+        return {name: tuple(compress(self.players, row)) for name, row in rows}
+
+    @property
+    def _ranked(self) -> tuple[Values, float]:
+        """SHAP's values if there are any, or else the equations' with their error."""
+        if "shap" in self.values:
+            return self.values["shap"], 0.0
+        return self.values["equations"], self.effect_error
 
     @property
     def headline(self) -> str:

@@ -14,14 +14,16 @@ from xai_rebel.networks.network import led_to
 
 # Fewer or longer runs are an ongoing stream, from which windows of so many steps are taken.
 FEWEST_TRIALS, LONGEST_TRIAL, STREAM_HORIZON = 16, 400, 50
-# The samples fall into groups of about this size, whose number is in this range.
-GROUP_SIZE, FEWEST_GROUPS, MOST_GROUPS = 20, 10, 40
+# The samples fall into at most so many groups, each with a background of its own.
+GROUPS = 32
 # Windows that lie within so many steps, or within two horizons, are not taken as independent.
 STRETCH = 10
-FEWEST_SAMPLES, FIRST_SAMPLES, MOST_SAMPLES = 20, 200, 3200
+FEWEST_SAMPLES, FIRST_SAMPLES, MOST_SAMPLES = 32, 200, 3200
 BACKGROUND, SMALL_BACKGROUND = 10, 4
 # In multiply-adds, about ten seconds of one core: what the defaults may spend.
 WORK = 6e10
+# The same for one step of the equations, and the most coalitions that they usually play.
+EQUATIONS_STEP, EQUATIONS_PLAYS = 1500, 1000
 
 
 @dataclass(frozen=True)
@@ -72,15 +74,20 @@ class Span:
         """A group for each window, such that the groups are independent of each other."""
         keys = windows.places // [1, max(STRETCH, 2 * self.horizon)]
         stretches = np.unique(keys, axis=0, return_inverse=True)[1].ravel()
-        count = np.clip(len(stretches) // GROUP_SIZE, FEWEST_GROUPS, MOST_GROUPS)
-        return rng.permutation(stretches.max() + 1)[stretches] % count
+        return rng.permutation(stretches.max() + 1)[stretches] % GROUPS
 
 
-def affordable(network: System, horizon: int, background: int, plays: float) -> int:
-    """How many samples the budget allows, if the network plays so many coalitions on each."""
+def affordable(
+    network: System, horizon: int, background: int, plays: float, players: int = 0
+) -> int:
+    """How many samples the budget allows, if the network plays so many coalitions on each.
+
+    With `players`, it also pays for the equations' values.
+    """
     size = len(network.names)
     step = size**2 + 100 * size + 1000  # its weights, its nonlinearities and its calls
-    return int(WORK / (plays * background * horizon * step))
+    work = plays * step + EQUATIONS_STEP * min(2**players, EQUATIONS_PLAYS)
+    return int(WORK / (work * background * horizon))
 
 
 def _finite_steps(runs: Trajectories) -> np.ndarray:

@@ -1,10 +1,12 @@
 """An attribution in words."""
 
 from collections.abc import Sequence
+from itertools import compress
 from typing import TYPE_CHECKING
 
 import numpy as np
 
+from xai_rebel.attribution.comparison import DISPUTED
 from xai_rebel.core.data_fit import fit_lines
 from xai_rebel.core.front import FAITHFUL, ROUGH, TrustLevel, r_squared
 
@@ -56,23 +58,31 @@ def trust(result: "Attribution") -> str:
 
 
 def headline(result: "Attribution") -> str:
-    relevant = result.relevant["shap" if result.reference == "shap" else "equations"]
+    relevant = result.relevant["shap" if "shap" in result.values else "equations"]
     tiers = [kept for tier in result.ranking if (kept := [p for p in tier if p in relevant])]
     if not tiers:
         return "No player has any effect in the equations."
-    words = [_listed(tier) + " (tied)" * (len(tier) > 1) for tier in tiers[:TIERS_NAMED]]
-    text = "What matters: " + ", then ".join(words)
+    outranks = result.outranks
+    text = "What matters: " + ", then ".join(_tier(t, outranks) for t in tiers[:TIERS_NAMED])
     if later := sum(map(len, tiers[TIERS_NAMED:])):
         text += f", then {later} more"
     if idle := [player for player in result.players if player not in relevant]:
         text += f"; hardly {_listed(idle)}"
-    if result.reference != "shap":
+    if "shap" not in result.values:
         return f"{text}. SHAP was not run to confirm it."
-    if disputed := result.agreement["equations"].disputed:
-        return (
-            f"{text}. That is by SHAP on the network; the equations differ on {_listed(disputed)}."
-        )
+    ours, theirs = result.importance["equations"], result.importance["shap"]
+    if apart := list(compress(result.players, abs(ours - theirs) > DISPUTED * theirs.max())):
+        return f"{text}. That is by SHAP on the network; the equations differ on {_listed(apart)}."
     return f"{text}. The equations and SHAP on the network agree."
+
+
+def _tier(players: list[str], outranks: dict[str, tuple[str, ...]]) -> str:
+    """Neighbours in a tier cannot be told apart, but its two ends may."""
+    below = {name: [other for other in players if other in outranks[name]] for name in players}
+    leader = max(below, key=lambda name: len(below[name]))
+    if not below[leader]:
+        return _listed(players) + " (tied)" * (len(players) > 1)
+    return f"{_listed(players)} (only partly ordered: {leader} is above {_listed(below[leader])})"
 
 
 def _listed(names: Sequence[str]) -> str:
@@ -140,11 +150,11 @@ def _drives(graph: "Graph") -> list[str]:
     if graph.standard_error is None or graph.in_equations is None:
         return []  # a file from before they were measured on the network
     sizes = np.where(abs(graph.mean) > SURE * graph.standard_error, abs(graph.mean), 0.0)
-    sizes[np.eye(*sizes.shape, dtype=bool) | (graph.strength == 0)] = 0.0
+    sizes[np.eye(*sizes.shape, dtype=bool) | (sizes < 1e-3)] = 0.0
     order = np.argsort(-sizes, axis=None)[: min(EDGES_SHOWN, np.count_nonzero(sizes))]
     return [
-        f"  {graph.sources[i]} -> {graph.targets[j]}: {graph.mean[i, j]:+.2g} ± "
-        f"{graph.standard_error[i, j]:.1g}; in the equations {graph.in_equations[i, j]:+.2g}"
+        f"  {graph.sources[i]} -> {graph.targets[j]}: {graph.mean[i, j]:+.3f}, "
+        f"in the equations {graph.in_equations[i, j]:+.3f}"
         for i, j in zip(*np.unravel_index(order, sizes.shape), strict=True)
     ]
 

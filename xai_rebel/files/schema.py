@@ -140,6 +140,7 @@ RECORDS = {
         "name input time_share starts attractors manifolds diverged_share unresolved_share",
     ),
     "slow_manifold": Record("analysis.manifolds.SlowManifold", "type share states drift sinks"),
+    "similarity": Record("analysis.similarity.Similarity", "names target profiles motifs"),
     "sweep": Record(
         "analysis.sweep.Sweep",
         "parameter variables input seed values verdicts bifurcations branches data_fit",
