@@ -11,18 +11,16 @@ nonlinear system answers small and large disturbances differently, and with and 
 so all four are taken. As in InputDSA, the response to the input is kept apart from them.
 """
 
-from typing import Literal
-
 import numpy as np
 import torch
 from torch import Tensor
 
 from xai_rebel.analysis.conditions import find_conditions, steps_of
+from xai_rebel.analysis.similarity import Compared
 from xai_rebel.core.errors import InputError
 from xai_rebel.core.system import System, check_system
 from xai_rebel.core.trajectories import Trajectories
 
-Compared = Literal["output", "state"]
 LAGS = 64
 # There are as many runs as this cost in runs × size² allows, within these bounds.
 STEP_WORK, FEWEST_RUNS, MOST_RUNS = 2e7, 64, 512

@@ -1,15 +1,17 @@
 """How alike the dynamics of several networks are. A batch reads this without loading torch."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 import pandas as pd
 
 from xai_rebel.core.plain import FORMAT, plain
 
+Compared = Literal["output", "state"]
+TARGETS: tuple[Compared, ...] = "output", "state"
 LISTED = 20
 
 
@@ -117,10 +119,10 @@ class Similarity:
 
 
 def of_descriptions(
-    described: Mapping[str, Mapping[str, Any]], targets: Sequence[str] = ("output", "state")
+    described: Mapping[str, Mapping[str, Any]]
 ) -> Similarity:
     """From each network's `motifs` and its profiles, by the first target that all of them have."""
-    target = next(t for t in targets if all(t in one for one in described.values()))
+    target = next(t for t in TARGETS if all(t in one for one in described.values()))
     profiles = np.array([one[target] for one in described.values()], float)
     motifs = tuple(
         None if one["motifs"] is None else tuple(one["motifs"]) for one in described.values()

@@ -11,9 +11,10 @@ from typing import Any
 import pandas as pd
 
 from xai_rebel.batch import scheduling
-from xai_rebel.batch.folders import claimed, network_files
+from xai_rebel.batch.folders import RESULTS, claimed, network_files
 from xai_rebel.batch.labels import read_labels
 from xai_rebel.batch.ledger import Ledger
+from xai_rebel.batch.likeness import similarity_of
 from xai_rebel.batch.result import Cohort
 from xai_rebel.batch.workers import VERSION, Job
 from xai_rebel.core.errors import InputError
@@ -104,6 +105,7 @@ def _gpu_bytes(device: str) -> int | None:
 
 def _compared(cohort: Cohort, seed: int) -> Cohort:
     rows = cohort.summary.query("status == 'ok'")
+    cohort = replace(cohort, similarity=similarity_of(cohort.out / RESULTS, rows["file"]))
     if rows.empty or not {"group", "subject"} & set(rows):
         return cohort
     from xai_rebel.batch import comparison  # SciPy's statistics take a second to load.

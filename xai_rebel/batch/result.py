@@ -6,6 +6,7 @@ from typing import Any
 
 import pandas as pd
 
+from xai_rebel.analysis.similarity import Similarity
 from xai_rebel.core.atomic import write_atomically
 from xai_rebel.core.plain import FORMAT, plain
 from xai_rebel.report.index import write_index
@@ -17,7 +18,7 @@ SHOWN_FAILURES = 10
 
 @dataclass(frozen=True, repr=False, eq=False)
 class Cohort:
-    """`summary` has one row per file. The other tables need labels, and are otherwise None.
+    """`summary` has one row per file. The next tables need labels, and `similarity` two results.
 
     `reused` counts the results of earlier runs, and `seconds` adds up this run's work.
     """
@@ -29,6 +30,11 @@ class Cohort:
     groups: pd.DataFrame | None = None
     seeds: pd.DataFrame | None = None
     reliability: pd.DataFrame | None = None
+    similarity: Similarity | None = None
+
+    @property
+    def neighbours(self) -> pd.DataFrame | None:
+        return None if self.similarity is None else self.similarity.neighbours
 
     @property
     def failed(self) -> pd.DataFrame:
@@ -46,8 +52,14 @@ class Cohort:
                 write_atomically(self._path(name), content.encode(errors="backslashreplace"))
             else:
                 self._path(name).unlink(missing_ok=True)
+        if self.similarity is None:
+            self._path("distances").unlink(missing_ok=True)
+        else:
+            named = self.similarity.distances.rename(index=_as_text, columns=_as_text)
+            content = named.to_csv(index_label="file", float_format="%.4f", lineterminator="\r\n")
+            write_atomically(self._path("distances"), content.encode(errors="backslashreplace"))
         compared = {name: _records(t) for name, t in self._tables().items() if t is not None}
-        write_index(compared.pop("summary"), self.out, **compared)
+        write_index(compared.pop("summary"), self.out, self.similarity, **compared)
 
     def to_dict(self) -> dict[str, Any]:
         tables = {name: None if t is None else _records(t) for name, t in self._tables().items()}
@@ -77,7 +89,8 @@ class Cohort:
         return "\n".join(lines).strip().encode(errors="backslashreplace").decode()
 
     def _tables(self) -> dict[str, pd.DataFrame | None]:
-        return {name: getattr(self, name) for name in ("summary", "groups", "seeds", "reliability")}
+        names = "summary", "groups", "seeds", "reliability", "neighbours"
+        return {name: getattr(self, name) for name in names}
 
     def _path(self, table: str) -> Path:
         """Users keep their labels in files such as groups.csv, so ours have a folder."""

@@ -1,13 +1,18 @@
 """The work for one network. Only worker processes import this module, and with it torch."""
 
 import json
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
+from xai_rebel.analysis.similarity import TARGETS
+from xai_rebel.batch.likeness import write_description
 from xai_rebel.core.atomic import write_atomically
 from xai_rebel.core.device import own_stream
+from xai_rebel.core.errors import InputError
 from xai_rebel.core.plain import plain
 from xai_rebel.explanation.explain import explain
+from xai_rebel.explanation.likeness import description
 from xai_rebel.explanation.result import Explanation
 from xai_rebel.files.saving import load, save
 
@@ -25,6 +30,9 @@ def explain_file(
         text = json.dumps(result.to_dict(), allow_nan=False)
         write_atomically(folder / "result.json", text + "\n")
         save(result, saved)
+        with suppress(InputError):  # as for a network that diverges at once
+            targets = TARGETS if result.network.output_names else TARGETS[1:]
+            write_description(folder, description(result, targets, result.seed))
     row = _row_of(result)
     if reports:
         from xai_rebel.report.page import write_report  # Matplotlib is slow to import.

@@ -3,8 +3,8 @@
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from xai_rebel.analysis.responses import Compared, response_profile
-from xai_rebel.analysis.similarity import Similarity, of_descriptions
+from xai_rebel.analysis.responses import response_profile
+from xai_rebel.analysis.similarity import TARGETS, Compared, Similarity, of_descriptions
 from xai_rebel.core.errors import InputError
 from xai_rebel.core.plain import plain
 from xai_rebel.core.system import System
@@ -23,12 +23,12 @@ def similarity(networks: Any, *, target: Compared | None = None, seed: int = 0) 
         networks = {f"network {k}": network for k, network in enumerate(networks)}
     if not isinstance(networks, Mapping) or len(networks) < 2:
         raise InputError("There is nothing to compare: pass a list or a dict of several networks.")
-    if target not in ("output", "state", None):
+    if target not in (*TARGETS, None):
         raise InputError(f"target is {target!r}: choose 'output' or 'state'.")
     have_outputs = all(_parts(network)[0].output_names for network in networks.values())
     targets: list[Compared] = [target or ("output" if have_outputs else "state")]
     described = {str(k): description(network, targets, seed) for k, network in networks.items()}
-    return of_descriptions(described, targets)
+    return of_descriptions(described)
 
 
 def description(network: Any, targets: Sequence[Compared], seed: int) -> dict[str, Any]:

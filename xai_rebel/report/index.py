@@ -7,9 +7,12 @@ from pathlib import Path, PurePath
 from typing import Any, NamedTuple
 from urllib.parse import quote
 
+from xai_rebel.analysis.similarity import Similarity
 from xai_rebel.core.atomic import write_atomically
 from xai_rebel.core.grading import r_squared_value
+from xai_rebel.report import svg
 from xai_rebel.report.markup import LEVELS, TEMPLATES, plain_text
+from xai_rebel.report.similarity_charts import map_chart
 
 Row = Mapping[str, Any]
 
@@ -57,6 +60,8 @@ COLUMNS = {
         "q", "p adjusted for the number of features (Benjamini and Hochberg). Judge by this."
     ),
     "icc": Column("ICC", "the share of a feature's variance that is due to subjects, not seeds."),
+    "distance": Column("Distance", "between the two networks' responses to disturbances."),
+    "noise": Column("Noise", "the network's distance from itself on other disturbances."),
     "share_agreeing": Column("Share agreeing", "of a subject's networks, with that verdict."),
 }
 OVERVIEW = "file", "group", "subject", "trust_level", "r2", "terms", "modes", "note"
@@ -65,13 +70,14 @@ NOTES = "reason", "trust", "data_fit"
 COMPARISONS = {
     "groups": "Comparison of the groups",
     "seeds": "Seeds of one subject",
+    "neighbours": "Nearest in their dynamics",
     "reliability": "Reliability over seeds",
 }
 WORDS = LEVELS | {"failed": "failed"}
 
 
 def write_index(
-    rows: Sequence[Row], folder: str | PathLike[str], **comparisons: Sequence[Row] | None
+    rows: Sequence[Row], folder: str | PathLike[str], similarity: Similarity | None = None, **comparisons: Sequence[Row] | None
 ) -> Path:
     """Writes `index.html`, from the rows of `summary.csv` and those of the comparisons.
 
@@ -85,10 +91,13 @@ def write_index(
     tables += [_table(COMPARISONS[name], _keys(t), t) for name, t in comparisons.items() if t]
     tables += [_table("Long-run behaviour", details, done)] if len(details) > 1 else []
     counts = Counter(row["trust_level"] for row in rows)
+    groups = {row["file"]: plain_text(row["group"]) for row in rows if "group" in row}
     page = TEMPLATES.get_template("index.html").render(
         title="Batch",
         tables=tables,
         total=len(rows),
+        svg=svg,
+        map=similarity and map_chart(similarity, groups),
         counts={word: counts[level] for level, word in WORDS.items() if counts[level]},
         has_pages=any(row.get("page") for row in rows) or not done,
     )
