@@ -118,9 +118,7 @@ class Similarity:
         return places, float((sizes[:2] ** 2).sum() / total) if total else 1.0
 
 
-def of_descriptions(
-    described: Mapping[str, Mapping[str, Any]]
-) -> Similarity:
+def of_descriptions(described: Mapping[str, Mapping[str, Any]]) -> Similarity:
     """From each network's `motifs` and its profiles, by the first target that all of them have."""
     target = next(t for t in TARGETS if all(t in one for one in described.values()))
     profiles = np.array([one[target] for one in described.values()], float)

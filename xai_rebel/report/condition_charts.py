@@ -111,7 +111,10 @@ def _mixture(weights: np.ndarray, names: tuple[str, ...]) -> str:
 def _line_chart(
     system: System, one: Landscape, others: list[np.ndarray], visited: np.ndarray
 ) -> Chart:
-    dynamics, limits = Dynamics(system, one.input), around(visited, *_sets(one), *others, margin=0.1)
+    dynamics, limits = (
+        Dynamics(system, one.input),
+        around(visited, *_sets(one), *others, margin=0.1),
+    )
 
     def with_change(states: np.ndarray) -> np.ndarray:
         return np.hstack([states, dynamics.field(states / dynamics.scale) * dynamics.scale])

@@ -77,7 +77,10 @@ WORDS = LEVELS | {"failed": "failed"}
 
 
 def write_index(
-    rows: Sequence[Row], folder: str | PathLike[str], similarity: Similarity | None = None, **comparisons: Sequence[Row] | None
+    rows: Sequence[Row],
+    folder: str | PathLike[str],
+    similarity: Similarity | None = None,
+    **comparisons: Sequence[Row] | None,
 ) -> Path:
     """Writes `index.html`, from the rows of `summary.csv` and those of the comparisons.
 
