@@ -8,7 +8,6 @@ from typing import Any
 from xai_rebel.analysis.similarity import TARGETS
 from xai_rebel.batch.likeness import write_description
 from xai_rebel.core.atomic import write_atomically
-from xai_rebel.core.device import own_stream
 from xai_rebel.core.errors import InputError
 from xai_rebel.core.plain import plain
 from xai_rebel.explanation.explain import explain
@@ -25,8 +24,7 @@ def explain_file(
     if (saved := folder / "result.rebel").exists():
         result = load(saved)
     else:
-        with own_stream(settings.get("device", "cpu")):
-            result = explain(file, **settings)
+        result = explain(file, **settings)
         text = json.dumps(result.to_dict(), allow_nan=False)
         write_atomically(folder / "result.json", text + "\n")
         save(result, saved)
