@@ -2,12 +2,13 @@
 
 from dataclasses import dataclass
 from functools import cached_property
+from itertools import compress
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from xai_rebel.attribution import wording
+from xai_rebel.attribution import ranking, wording
 from xai_rebel.attribution.comparison import Comparison, Deletion, compare, is_relevant
 from xai_rebel.attribution.from_network import library_for
 from xai_rebel.attribution.game import Values
@@ -74,6 +75,29 @@ class Attribution(Displayed):
         """The method that the others are compared with: the network's Shapley values if any."""
         return "shap" if "shap" in self.values else list(self.values)[-1]
 
+    @property
+    def ranking(self) -> tuple[tuple[str, ...], ...]:
+        """The players in tiers, strongest first: each outranks all those of the later tiers."""
+        return tuple(tuple(self.players[k] for k in tier) for tier in ranking.tiers(*self._ranked))
+
+    @property
+    def outranks(self) -> dict[str, tuple[str, ...]]:
+        """For each player, those that are surely less important."""
+        rows = zip(self.players, ranking.resolved(*self._ranked), strict=True)
+        return {name: tuple(compress(self.players, row)) for name, row in rows}
+
+    @property
+    def _ranked(self) -> tuple[Values, float]:
+        """SHAP's values if there are any, or else the equations' with their error."""
+        if "shap" in self.values:
+            return self.values["shap"], 0.0
+        return self.values["equations"], self.effect_error
+
+    @property
+    def headline(self) -> str:
+        """What matters, and whether the equations and SHAP agree on it."""
+        return wording.headline(self)
+
     @cached_property
     def agreement(self) -> dict[str, Comparison]:
         return {
@@ -117,6 +141,8 @@ class Attribution(Displayed):
                 "trust": self.trust,
                 "trust_level": self.trust_level,
                 **fit_entries(self.data_fit),
+                "headline": self.headline,
+                "ranking": self.ranking,
                 "players": self.players,
                 "targets": self.targets,
                 "samples": len(self.places),

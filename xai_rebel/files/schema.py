@@ -140,6 +140,7 @@ RECORDS = {
         "name input time_share starts attractors manifolds diverged_share unresolved_share",
     ),
     "slow_manifold": Record("analysis.manifolds.SlowManifold", "type share states drift sinks"),
+    "similarity": Record("analysis.similarity.Similarity", "names target profiles motifs"),
     "sweep": Record(
         "analysis.sweep.Sweep",
         "parameter variables input seed values verdicts bifurcations branches data_fit",
@@ -211,13 +212,15 @@ RECORDS = {
         "agreement",
     ),
     "attributed_values": Record(
-        "attribution.game.Values", "local base prediction is_exact seconds"
+        "attribution.game.Values", "local base prediction is_exact seconds groups"
     ),
     "method_comparison": Record(
         "attribution.comparison.Comparison", "rank_correlation sign_agreement local_error disputed"
     ),
     "deletion_curves": Record("attribution.comparison.Deletion", "removed curves"),
-    "drive_graph": Record("attribution.mechanism.Graph", "sources targets mean strength"),
+    "drive_graph": Record(
+        "attribution.mechanism.Graph", "sources targets mean strength standard_error in_equations"
+    ),
 }
 _NAMES = {(record.module, record.class_name): name for name, record in RECORDS.items()}
 
