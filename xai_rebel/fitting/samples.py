@@ -176,10 +176,12 @@ class Samples:
 
     @cached_property
     def stays_in_range(self) -> bool:
-        """Whether the last fifth of the first trial hardly widens its range."""
+        """False if each of the last two fifths of the first trial widens a variable's range."""
         first = self.guess[self.trials[0]] / self.scale
-        early = first[: max(len(first) * 4 // 5, 1)]
-        return bool((np.ptp(first, axis=0) - np.ptp(early, axis=0)).max() < 0.1)
+        ranges = [np.ptp(first[: max(len(first) * k // 5, 1)], axis=0) for k in (3, 4, 5)]
+        before, last = np.diff(ranges, axis=0) / self.settings.data.widening
+        # Growth that speeds up may have been slight a fifth earlier.
+        return not ((last > 1) & (before > 0)).any()
 
     def filled(self, values: np.ndarray) -> np.ndarray:
         """`values` with straight lines across their gaps."""

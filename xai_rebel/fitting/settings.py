@@ -145,14 +145,20 @@ class DataSettings:
     gradual_share: float = 0.1
     # The longest trial has at least this many windows.
     fewest_windows: int = 16
+    # A range widens if it grows by this many standard deviations.
+    widening: float = 0.1
     # A run has diverged when it is this many standard deviations beyond the data.
     escape: float = 100.0
     # Solver steps that a candidate may take per sample, on coarse data and on resolved data.
     step_budgets: tuple[float, float] = (60.0, 12.0)
-    # Rows of the weak form. A shape constant is first looked for on a grid, then by Brent's steps.
+    # Rows of the weak form.
     regression_rows: int = 1500
+    # A shape constant is looked for on a grid. If its terms leave less than this share of the
+    # misfit there, so many of Brent's steps follow, down to this relative precision.
     shape_grid: int = 12
-    shape_steps: int = 9
+    shape_share: float = 0.5
+    shape_steps: int = 14
+    shape_precision: float = 1e-4
     # It is also tuned without the quadratic terms if, on the grid, it leaves less than this
     # multiple of their misfit.
     shape_promise: float = 10.0
@@ -221,6 +227,8 @@ class SeriesSettings:
     noise_iterations: int = 12
     noise_stride: float = 10.0
     noise_resolution: float = 0.1
+    # In a long record, the least gain is this much for each number.
+    noise_resolution_each: float = 3e-5
     least_variance: float = 1e-12
     # Where both kinds compete, a level is reported if its relative error is below this.
     clear_level: float = 0.6
@@ -271,6 +279,14 @@ class SeriesSettings:
     in_stiff_windows: Plan = Plan(budget=5e6, reach=1, lookahead=120)
     in_filters: Plan = Plan(budget=1.5e7, reach=1, lookahead=120)
     on_all_data: Plan = Plan(budget=1e7, reach=0, lookahead=120)
+    # No free run is tried if misfit adds this share of the variance within a horizon, and a trial
+    # has so many windows.
+    hopeless_misfit: float = 0.2
+    hopeless_windows: int = 50
+    # Every model that the result offers is measured on all the data. Together they may take this
+    # many numbers, but there is always room for so many models.
+    front_numbers: float = 3e5
+    fewest_on_front: int = 6
     # The best so many models of the front move on to the next stage.
     carried: int = 2
     # A free run is sound if its start's error grows less than this, and if its loss is within

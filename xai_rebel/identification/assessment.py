@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from xai_rebel.core.distances import spread_out
 from xai_rebel.core.trajectories import Trajectories
 from xai_rebel.fitting import outliers, search
 from xai_rebel.fitting.front import trade_offs
@@ -28,11 +29,15 @@ RUNNERS_UP = 3
 def assess(outcome: Outcome, data: Trajectories, options: dict[str, Any], seed: int) -> Fit:
     trained, (final, weighed) = outcome.attempt.found.stage, outcome.final
     judge, samples = Judge.of(final.objective, weighed, data), final.objective.samples
-    [final] = search.shrink([final], [0], samples.settings.series.sketch_iterations)
+    settings = samples.settings.series
+    [final] = search.shrink([final], [0], settings.sketch_iterations)
     finalists = choice.ranked(trained, final, judge)
     winner, others = finalists[0], finalists[1 : 1 + RUNNERS_UP]
     places = [winner, *(final.by_size().values() if final.sizes[winner] else ())]
     kept = trade_offs(final.sizes[places], final.models.loss[places], 0, 1.0)
+    room = max(int(settings.front_numbers / samples.values.size), settings.fewest_on_front)
+    evenly = spread_out(len(kept), room)
+    kept = [own for k, own in enumerate(kept) if own == 0 or k in evenly]
     models, chosen = final.models[places][kept], kept.index(0)
     accurate, polished = _polished(final, models[chosen])
     if polished.keys != weighed.model.keys:
@@ -91,7 +96,30 @@ def _polished(stage: Stage, model: Candidates) -> tuple[SeriesObjective, Candida
         accurate = replace(accurate, stiffness=stiffness, is_accurate=True)
     task = Task(accurate, stage.criterion.gain / 10)
     polished = refit([task], [model[None]], settings.first_iterations)[0][0][0]
-    return (accurate, polished) if np.isfinite(polished.loss) else (stage.objective, model)
+    if not np.isfinite(polished.loss):
+        return stage.objective, model
+    if accurate.samples.kind == "map":
+        polished = _forgetting(accurate, polished, stage)
+    return accurate, polished
+
+
+def _forgetting(objective: SeriesObjective, model: Candidates, stage: Stage) -> Candidates:
+    """A map is fitted as its change, so an x' without x needs the term −x, and exactly that."""
+    guesses, criterion = objective.guesses, stage.criterion
+    task = Task(objective, criterion.gain / 10)
+    for weight in np.flatnonzero(guesses.identity * model.support):
+        if guesses.pinned[weight] or abs(model.parameters[weight] + 1) > 0.5:
+            continue
+        is_own = np.arange(len(model.parameters)) == weight
+        pinning = replace(guesses, pinned=np.where(is_own, -1.0, guesses.pinned))
+        start = replace(model, parameters=np.where(is_own, -1.0, model.parameters))
+        held = task._replace(objective=replace(objective, guesses=pinning))
+        rival = refit([held], [start[None]], objective.settings.series.carry_iterations)[0][0][0]
+        if criterion.misfit(rival.loss) - criterion.misfit(model.loss) < criterion.prices[weight]:
+            guesses = pinning
+            exact = np.where(guesses.pinned != 0, guesses.pinned, rival.parameters)
+            model = replace(rival, parameters=exact)
+    return model
 
 
 def _noise_found(weighed: Weighed, samples: Samples) -> NoiseFound:

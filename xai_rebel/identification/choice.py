@@ -55,7 +55,8 @@ def _measured(
     seen = judge.runs.errors(models, judge.samples.trials, judge.horizon)
     unseen = judge.runs.errors(refitted(trained, final, models), judge.stretches, judge.horizon)
     errors = (np.maximum(seen, unseen) - judge.noise).clip(0)
-    return errors, judge.blows_up(models)
+    # Noise can throw even the true equations off their attractor, which misfit does not excuse.
+    return errors, judge.blows_up(models) | (np.isinf(seen) & judge.is_misfit)
 
 
 def _finalists(final: Stage, judge: Judge) -> np.ndarray:

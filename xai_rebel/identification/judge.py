@@ -34,6 +34,7 @@ class Judge:
     states: np.ndarray  # (sample, state)
     horizon: int
     noise: float
+    is_misfit: bool = False
 
     @classmethod
     def of(cls, objective: SeriesObjective, weighed: Weighed, data: Trajectories) -> "Judge":
@@ -47,7 +48,7 @@ class Judge:
             growth = weighed.filtered.growth(horizon)[:, : samples.measured].mean(1)
             horizon = max(int(np.append(growth > settings.horizon_noise, True).argmax()), 1)
             noise += growth[:horizon].mean()
-        return cls(objective, data, _states(objective, weighed), horizon, noise)
+        return cls(objective, data, _states(objective, weighed), horizon, noise, weighed.is_misfit)
 
     @property
     def samples(self) -> Samples:
@@ -134,10 +135,7 @@ class Judge:
         return self.objective.is_bounded(models, self.states[0])
 
     def blows_up(self, models: Candidates) -> np.ndarray:
-        """Where the data give no sign of it."""
-        return (
-            ~self.is_bounded(models) if self.samples.stays_in_range else np.zeros(len(models), bool)
-        )
+        return self.objective.blows_up(models, self.states[0])
 
     def _figures(self, model: Candidates) -> tuple[tuple[float, float], int]:
         """The errors with restarts and without, and the steps until a run is one spread off."""
@@ -153,12 +151,9 @@ class Judge:
 
     def _digits(self, model: Candidates, errors: tuple[float, float]) -> int:
         """The fewest to which coefficients and start can be rounded without changing an R²."""
-        library, is_map = self.objective.library, self.samples.kind == "map"
+        is_map = self.samples.kind == "map"
         # A map is stored as its change, and printed as its next state.
-        kept = np.zeros_like(model.parameters)
-        library.weights(kept)[:] = [
-            [is_map and str(t) == x for t in library.terms] for x in library.names
-        ]
+        kept = self.objective.guesses.identity * 1.0 if is_map else 0.0
         for digits in range(printing.DIGITS, MOST_DIGITS):
             parameters = _rounded(model.parameters + kept, digits, is_map) - kept
             states = np.vstack([_rounded(self.states[0], digits, False), self.states[1:]])

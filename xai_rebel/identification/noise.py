@@ -101,7 +101,7 @@ def weigh(
             return replace(own, score=driven.deviance + cost, is_driven=False)
         # Without process noise the deviance can only be higher.
         if best is None or driven.deviance + cost < best.score:
-            calm = _likeliest(Filtered(tangent, driven.R, 0 * driven.q), settings).deviance + cost
+            calm = _calm_deviance(driven, settings) + cost
             own = replace(own, score=calm, is_driven=False) if calm <= own.score else own
         if best is None and own.is_misfit:
             return own  # Deviances mean too little for it to be worth comparing them.
@@ -109,6 +109,14 @@ def weigh(
             best = own
     # A model without terms has no step that could fail.
     return best or weigh(objective, objective.adopt(guesses.empty()[None], None), samples.guess)
+
+
+def _calm_deviance(driven: Filtered, settings: SeriesSettings) -> float:
+    """Without process noise. If that doubles the squared innovations, no R can make up for it."""
+    calm = Filtered(driven.tangent, driven.R, 0 * driven.q)
+    if calm.deviance > driven.deviance + driven.is_seen.sum():
+        return calm.deviance
+    return _likeliest(calm, settings).deviance
 
 
 def _first_guess(objective: SeriesObjective, tangent: Tangent, is_open: np.ndarray) -> Filtered:
@@ -137,6 +145,7 @@ def _jumps(tangent: Tangent, R: np.ndarray) -> np.ndarray:
 def _likeliest(here: Filtered, settings: SeriesSettings) -> Filtered:
     """Newton's method on the levels, with the average information in place of the Hessian."""
     size, most = len(here.q), settings.noise_stride
+    least_gain = max(settings.noise_resolution, settings.noise_resolution_each * here.is_seen.sum())
     for _ in range(settings.noise_iterations):
         score, information = here.score_and_information()
         if not np.isfinite(information).all() or not np.isfinite(score).all():
@@ -145,7 +154,7 @@ def _likeliest(here: Filtered, settings: SeriesSettings) -> Filtered:
         root = np.linalg.cholesky(information).T
         target = np.linalg.solve(root.T, score)
         step = lsq_linear(root, target, (-1.0, 1 - 1 / most), "bvls").x
-        if step @ score - step @ information @ step / 2 < settings.noise_resolution:
+        if step @ score - step @ information @ step / 2 < least_gain:
             break
         # A lone level is right after one step if its inverse, and not itself, moves by it.
         factors = np.where(step > 0, 1 / (1 - step), np.maximum(1 + step, 1 / most))

@@ -71,7 +71,7 @@ class SeriesObjective(Objective):
     def distances(self, candidates: Candidates) -> np.ndarray:
         if not self.must_stay_bounded:
             return np.zeros(len(candidates))
-        blows_up = ~self.is_bounded(candidates, self.samples.guess[0])
+        blows_up = self.blows_up(candidates, self.samples.guess[0])
         return self.settings.rebel.largest_distance * blows_up
 
     def paths_from(self, source: Objective | None, candidates: Candidates) -> np.ndarray:
@@ -83,11 +83,17 @@ class SeriesObjective(Objective):
             paths[:, here] = np.where(np.isnan(known), paths[:, here], known)
         return paths
 
-    def is_bounded(self, models: Candidates, start: np.ndarray) -> np.ndarray:
-        """Runs far past the first trial, with its inputs repeated."""
+    def blows_up(self, models: Candidates, start: np.ndarray) -> np.ndarray:
+        """Unlike the data, which may themselves be growing when they end."""
+        return ~self.is_bounded(models, start, self.samples.stays_in_range)
+
+    def is_bounded(self, models: Candidates, start: np.ndarray, is_far: bool = True) -> np.ndarray:
+        """Runs through the first trial, or far past it with its inputs repeated."""
         samples, settings, length = self.samples, self.settings.series, self.samples.bounds[1]
-        rows = np.arange(min(settings.far_past * length, settings.longest_run))
-        stride = 1 if samples.inputs.size else max(1, samples.window // 4)
+        rows = np.arange(
+            min(settings.far_past * length if is_far else length, settings.longest_run)
+        )
+        stride = max(1, samples.window // 4) if is_far and not samples.inputs.size else 1
         ends = rollout.roll_out(
             *compiled(self.library, models),
             np.tile(start, (len(models), 1)),

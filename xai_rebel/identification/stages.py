@@ -74,6 +74,10 @@ def discover(samples: Samples, guesses: Guesses, rng: np.random.Generator) -> St
         report_progress("Searching thresholds", 0.25)
         stage = _thresholded(stage, objective, rng)
     report_progress("Adding and swapping terms", 0.5)
+    # On clean data, the truth may be a few terms of a close model that is too large to lead.
+    closest = int(stage.models.loss.argmin())
+    if closest and stage.models.loss[closest] < settings.solver_error:
+        [stage] = search.shrink([stage], [closest], settings.carry_iterations)
     return _improved(stage, settings.in_windows)
 
 
@@ -81,7 +85,7 @@ def tighten(windowed: Stage) -> Found:
     """Goes on with the objective that suits what the windows have left."""
     guesses, settings = windowed.objective.guesses, windowed.objective.settings.series
     stage, weighed = windowed, _weighed(windowed, settings.smaller_rivals)
-    if not weighed.is_random:
+    if not (weighed.is_random or _is_hopeless(Found(stage, weighed))):
         stage = _without_process_noise(windowed, weighed.is_misfit)
         if stage.best.keys != weighed.model.keys:
             weighed = _weighed(stage, settings.smaller_rivals, weighed)
@@ -197,10 +201,9 @@ def _tolerant(found: Found) -> Found:
 def _bounded(stage: Stage) -> Stage:
     """If the best model blows up where the data do not, adds the best bounded ones to be had."""
     objective, settings = stage.objective, stage.objective.settings.series
-    samples = objective.samples
-    if stage.best.loss < settings.solver_error or not samples.stays_in_range:
+    if stage.best.loss < settings.solver_error:
         return stage
-    if objective.is_bounded(stage.best[None], samples.guess[0])[0]:
+    if not objective.blows_up(stage.best[None], objective.samples.guess[0])[0]:
         return stage
     [stage] = search.shrink([stage], [0], settings.sketch_iterations)
     wary = replace(objective, must_stay_bounded=True)
@@ -235,6 +238,16 @@ def _on_more_data(source: Found, objective: Shooting, samples: Samples) -> Stage
         if len(stage := _carried(source.stage, replace(wider, stiffness=stiffness))):
             break
     return stage
+
+
+def _is_hopeless(windowed: Found) -> bool:
+    """Whether misfit adds up so fast, early in a trial, that no free run could follow the data."""
+    weighed, samples = windowed.weighed, windowed.stage.objective.samples
+    settings, longest = samples.settings.series, np.diff(samples.bounds).max()
+    if not weighed.is_misfit or longest < settings.hopeless_windows * samples.window:
+        return False
+    growth = weighed.filtered.growth(settings.windows_per_horizon * samples.window)
+    return growth[-1, : samples.measured].mean() > settings.hopeless_misfit
 
 
 def _is_exact(stage: Stage) -> bool:

@@ -73,6 +73,13 @@ class Guesses:
         return np.count_nonzero(self.library.weights(self.pinned), 1) > 0
 
     @cached_property
+    def identity(self) -> np.ndarray:
+        """Masks the weight of each variable in its own equation."""
+        library, own = self.library, np.zeros(len(self.blank), bool)
+        library.weights(own)[:] = [[str(t) == x for t in library.terms] for x in library.names]
+        return own
+
+    @cached_property
     def typical(self) -> np.ndarray:
         """Per parameter, the weight at which a term alone is as large as its whole equation."""
         shapes = np.full(len(self.library.shapes), np.inf)

@@ -19,6 +19,11 @@ class Base(NamedTuple):
     columns: np.ndarray
     left: np.ndarray
 
+    @property
+    def alone(self) -> np.ndarray:
+        """`(equation,)`: the misfit without further columns."""
+        return (self.left**2).sum(0) + ROUNDING
+
     def misfits(self, more: np.ndarray) -> np.ndarray:
         """`(equation,)` with further unit columns."""
         new = orthonormal(more - self.columns @ (self.columns.T @ more), normalise=False)
@@ -61,15 +66,21 @@ def _tuned(
 
     def refined(base: Base, equations: np.ndarray, on_grid: np.ndarray) -> tuple[float, np.ndarray]:
         best = int(np.log(on_grid[:, equations]).sum(1).argmin())
-        found = minimize_scalar(
-            lambda value: np.exp(np.log(base.misfits(columns(value))[equations]).mean()),
-            bounds=(grid[max(best - 1, 0)], grid[min(best + 1, points - 1)]),
-            options={"maxiter": settings.shape_steps, "xatol": 1e-7},
-        )
-        return found.x, base.misfits(columns(found.x))
+        if (on_grid[best] / base.alone)[equations].min() > settings.shape_share:
+            return grid[best], on_grid[best]
+        seen = {}
+
+        def misfit(value: float) -> float:
+            seen[value] = base.misfits(columns(value))
+            return np.exp(np.log(seen[value][equations]).mean())
+
+        bounds = grid[max(best - 1, 0)], grid[min(best + 1, points - 1)]
+        options = {"maxiter": settings.shape_steps, "xatol": settings.shape_precision}
+        found = minimize_scalar(misfit, bounds=bounds, options=options).x
+        return found, seen[found]
 
     value, misfits = refined(quadratic, np.arange(table.shape[2]), table[:, 1])
-    ratios = table[:, 0].min(0) / (quadratic.left**2).sum(0).clip(ROUNDING)
+    ratios = table[:, 0].min(0) / quadratic.alone
     if ratios[equation := ratios.argmin()] < settings.shape_promise:
         other, others = refined(linear, np.array([equation]), table[:, 0])
         value = other if others[equation] < misfits[equation] else value
