@@ -71,31 +71,40 @@ class Measured(NamedTuple):
     outliers: set[tuple[int, str]]
 
 
-def measured(rng, size, faults, length=600, parts=10):
+def kicked_run(field, start, dt, kicks):
+    """Runge-Kutta steps with `(sample, step, state)` kicks between them. None if it grows large."""
+    x, t, h, run = np.array(start), 0.0, dt / kicks.shape[1], []
+    for own in kicks:
+        run.append(x)
+        for kick in own * h**0.5:
+            k1 = np.array(field(t, x))
+            k2 = np.array(field(t + h / 2, x + h / 2 * k1))
+            k3 = np.array(field(t + h / 2, x + h / 2 * k2))
+            k4 = np.array(field(t + h, x + h * k3))
+            x, t = x + h / 6 * (k1 + 2 * k2 + 2 * k3 + k4) + kick, t + h
+            if not np.abs(x).max() < 50:
+                return None
+    return np.array(run)
+
+
+def measured(rng, size, faults, length=600, parts=4):
     """With 1 to 10% measurement noise. It takes `parts` steps a sample, and is None if it fails."""
     if size == "chaos":
         system = flow(SPROTT[rng.integers(len(SPROTT))], 0.3 * rng.normal(size=3), 0.15)
     else:
         system = polynomial_flow(rng, size)
-    sides, dt, inputs = printing.to_sympy(system), system.dt, None
+    sides, dt, (t, u) = printing.to_sympy(system), system.dt, sympy.symbols("t u0")
+    waves = zip(rng.uniform(0.3, 3, 3), rng.uniform(0, 6, 3), strict=True)
+    force, inputs = sum(sympy.sin(rate * t + phase) for rate, phase in waves) / 3, None
     if "a smooth input" in faults:
-        sides[sympy.Symbol(rng.choice(system.names))] += round(
-            rng.uniform(0.2, 0.8), 2
-        ) * sympy.Symbol("u0")
-        times = dt / parts * (np.arange(length * parts) + 0.5)
-        rates, phases = rng.uniform(0.3, 3, (3, 1)), rng.uniform(0, 6, (3, 1))
-        inputs = (
-            np.sin(rates * times + phases).mean(0),
-            np.sin(rates * dt * np.arange(length) + phases).mean(0),
-        )
-    drives = sympy.symbols("u0,") if inputs else ()
-    fine = rebel.Equations.from_sympy(sides, system.start, dt=dt / parts, inputs=drives)
+        sides[sympy.Symbol(rng.choice(system.names))] += round(rng.uniform(0.2, 0.8), 2) * u
+        inputs = sympy.lambdify(t, force)(dt * np.arange(length))
+        system = rebel.Equations.from_sympy(sides, system.start, dt=dt, inputs=(u,))
+    field = sympy.lambdify([t, list(sides)], [f.subs(u, force) for f in sides.values()], "math")
     diffusion = rng.choice([0.01, 0.03, 0.1]) * ("process noise" in faults)
-    run = rebel.simulate_sde(
-        fine, diffusion, length * parts, inputs=inputs and inputs[0], substeps=1,
-        seed=int(rng.integers(2**31)),
-    ).states[0].numpy()[::parts]  # fmt: skip
-    if not (np.abs(run).max() < 50 and run.std(0).min() > 0.1):
+    kicks = diffusion * rng.normal(size=(length, parts, len(sides)))
+    run = kicked_run(field, system.start.numpy(), dt, kicks)
+    if run is None or run.std(0).min() < 0.1:
         return None
     series = run + rng.choice([0.01, 0.03, 0.1]) * run.std(0) * rng.normal(size=run.shape)
     is_faulty = rng.random(run.shape) < 0.005 * ("outliers" in faults)
@@ -103,7 +112,7 @@ def measured(rng, size, faults, length=600, parts=10):
         is_faulty * run.std(0) * rng.uniform(1, 10, run.shape) * rng.choice([-1, 1], run.shape)
     )
     places = {(int(n), f"x{k}") for n, k in np.argwhere(is_faulty)}
-    return Measured(fine.resampled(dt), series, inputs and inputs[1], faults, places)
+    return Measured(system, series, inputs, faults, places)
 
 
 def measurements(count, seed):

@@ -135,7 +135,7 @@ class DataSettings:
     # An outlier lies this many deviations from what the other samples predict. The deviation is a
     # robust one, and the larger of the whole series' and that of so many neighbours.
     outlier_deviations: float = 5.0
-    outlier_neighbourhood: int = 25
+    outlier_neighbourhood: int = 51
     # It is off by at least the first share of the spread. At most the second share are suspects.
     least_outlier: float = 1e-4
     most_outliers: float = 0.1
@@ -220,6 +220,8 @@ class SeriesSettings:
     lags: int = 10
     false_alarm: float = 1e-4
     least_memory: float = 0.08
+    # Fewer samples than this are searched even if they show no such correlation.
+    fewest_for_white: int = 100
     # Process noise must gain this much deviance, beyond the BIC's price for its levels.
     process_price: float = 2.0
     # Newton steps for the noise levels: how many, the largest factor of one, and the least gain in

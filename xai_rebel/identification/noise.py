@@ -101,8 +101,13 @@ def weigh(
             return replace(own, score=driven.deviance + cost, is_driven=False)
         # Without process noise the deviance can only be higher.
         if best is None or driven.deviance + cost < best.score:
-            calm = _calm_deviance(driven, settings) + cost
-            own = replace(own, score=calm, is_driven=False) if calm <= own.score else own
+            calm = _calm(driven, settings)
+            if calm.deviance < driven.deviance - settings.process_price:
+                # Newton's method was stuck where R is so low that it has no slope.
+                faint = Filtered(tangent, calm.R, _jumps(tangent, calm.R, 0.0) * is_open)
+                own = replace(own, filtered=_likeliest(faint, settings))
+            if calm.deviance + cost <= own.score:
+                own = replace(own, score=calm.deviance + cost, is_driven=False)
         if best is None and own.is_misfit:
             return own  # Deviances mean too little for it to be worth comparing them.
         if best is None or own.score < best.score:
@@ -111,12 +116,14 @@ def weigh(
     return best or weigh(objective, objective.adopt(guesses.empty()[None], None), samples.guess)
 
 
-def _calm_deviance(driven: Filtered, settings: SeriesSettings) -> float:
-    """Without process noise. If that doubles the squared innovations, no R can make up for it."""
+def _calm(driven: Filtered, settings: SeriesSettings) -> Filtered:
+    """Without process noise. Each R then is about the mean squared miss, which shows who is far."""
     calm = Filtered(driven.tangent, driven.R, 0 * driven.q)
-    if calm.deviance > driven.deviance + driven.is_seen.sum():
-        return calm.deviance
-    return _likeliest(calm, settings).deviance
+    if (squares := np.nansum(calm.innovations**2, 0) / calm.is_seen.sum(0).clip(1)).max() > 2:
+        rescaled = Filtered(calm.tangent, calm.R * squares.clip(1), calm.q)
+        calm = rescaled if rescaled.deviance < calm.deviance else calm
+    is_far = calm.deviance > driven.deviance + calm.is_seen.sum()
+    return calm if is_far else _likeliest(calm, settings)
 
 
 def _first_guess(objective: SeriesObjective, tangent: Tangent, is_open: np.ndarray) -> Filtered:
@@ -136,10 +143,10 @@ def _started_like(other: Filtered, tangent: Tangent, is_open: np.ndarray) -> Fil
     return same if same.deviance <= louder.deviance else louder
 
 
-def _jumps(tangent: Tangent, R: np.ndarray) -> np.ndarray:
+def _jumps(tangent: Tangent, R: np.ndarray, share: float = 1.0) -> np.ndarray:
     """A generous q, since the likelihood's slope vanishes where a level is far too low."""
     per_unit = np.einsum("niii->i", tangent.sources) / len(R)
-    return ((tangent.pushes[..., 0] ** 2).mean(0) + 0.01 * R.mean(0)) / per_unit
+    return (share * (tangent.pushes[..., 0] ** 2).mean(0) + 0.01 * R.mean(0)) / per_unit
 
 
 def _likeliest(here: Filtered, settings: SeriesSettings) -> Filtered:
@@ -156,11 +163,12 @@ def _likeliest(here: Filtered, settings: SeriesSettings) -> Filtered:
         step = lsq_linear(root, target, (-1.0, 1 - 1 / most), "bvls").x
         if step @ score - step @ information @ step / 2 < least_gain:
             break
-        # A lone level is right after one step if its inverse, and not itself, moves by it.
-        factors = np.where(step > 0, 1 / (1 - step), np.maximum(1 + step, 1 / most))
+        # A lone level is right after one step if its inverse, and not itself, moves by it. Levels
+        # that trade against each other can overshoot that way, and get shorter steps.
+        plain = np.maximum(1 + step, 1 / most)
         lowest = settings.least_variance / here.R.mean(0)
-        for length in (1.0, 0.3):
-            by_R, by_q = np.split(factors**length, [size])
+        for factors in (np.where(step > 0, 1 / (1 - step), plain), plain**0.5, plain**0.1):
+            by_R, by_q = np.split(factors, [size])
             there = Filtered(here.tangent, here.R * np.maximum(by_R, lowest), here.q * by_q)
             if there.deviance < here.deviance:
                 break

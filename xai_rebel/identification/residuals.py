@@ -1,8 +1,11 @@
 """Whether residuals are white noise, or hold structure that a model has missed."""
 
+from dataclasses import replace
+
 import numpy as np
 from scipy.special import chdtri
 
+from xai_rebel.fitting.samples import Samples
 from xai_rebel.fitting.settings import SeriesSettings
 
 
@@ -27,3 +30,14 @@ def memory(residuals: np.ndarray, settings: SeriesSettings, first_lag: int = 1) 
     share = total - len(lags) / counts
     is_real = counts * total > chdtri(len(lags), settings.false_alarm)
     return np.where(is_real & (share > settings.least_memory), share.clip(max=1.0), 0.0)
+
+
+def is_white(samples: Samples) -> bool:
+    """Whether samples of a flow are uncorrelated, so that no search is needed.
+
+    That would prove nothing of a map, since the logistic map's chaos is uncorrelated too.
+    """
+    settings, values = samples.settings.series, samples.values[:, : samples.measured]
+    if samples.kind == "map" or samples.inputs.size or len(values) < settings.fewest_for_white:
+        return False
+    return not memory(values - np.nanmean(values, 0), replace(settings, least_memory=0.0)).any()

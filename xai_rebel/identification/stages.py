@@ -23,6 +23,7 @@ from xai_rebel.fitting.starts.guesses import Guesses
 from xai_rebel.identification.filtering import Filtering
 from xai_rebel.identification.noise import Weighed, weigh
 from xai_rebel.identification.objective import SeriesObjective
+from xai_rebel.identification.residuals import is_white
 from xai_rebel.identification.shooting import Shooting
 from xai_rebel.identification.weighting import Weighting
 
@@ -44,6 +45,9 @@ def empty_stage(objective: SeriesObjective, tolerated: float = 0.0) -> Stage:
 
 def train(samples: Samples, guesses: Guesses, rng: np.random.Generator) -> Found:
     """The whole search on the training samples. Each smooth input is also tried as a held one."""
+    if is_white(samples):
+        stage = _with_starts(empty_stage(_first_objective(samples, guesses)), guesses.empty()[None])
+        return Found(stage, _weighed(stage))
     settings, windowed = samples.settings.series, discover(samples, guesses, rng)
     found = tighten(windowed)
     for column in np.flatnonzero(samples.is_smooth):
@@ -117,7 +121,7 @@ def extend(source: Found, samples: Samples) -> Found:
         is_long = len(samples.values) > settings.most_searched and not source.weighed.is_misfit
         weighed = _weighed(stage) if is_long else None
         is_random = weighed is not None and weighed.is_random
-        stage = stage if is_random else _improved(stage, plan)
+        stage = stage if is_random or is_white(samples) else _improved(stage, plan)
     else:
         wider, best = _first_objective(samples, objective.guesses), source.stage.best[None]
         path = wider.paths_from(objective, best)[0]
