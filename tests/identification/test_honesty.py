@@ -95,7 +95,7 @@ def test_every_export_is_the_simulated_model(fit):
     np.testing.assert_allclose(fit.to_numpy()(run), fit.system.field(torch.tensor(run)), atol=1e-12)
     in_sympy = [side.subs(dict.fromkeys(symbols, 1)) for side in fit.to_sympy().values()]
     np.testing.assert_allclose(np.array(in_sympy, float), printed(0, [1, 1]))
-    assert r"\dot{\mathit{Left\_Amygdala}} &=" in fit.to_latex()
+    assert r"\mathit{Left\_Amygdala}}{\mathrm{d}t} &=" in fit.to_latex()
 
 
 def test_estimator_in_a_pipeline_and_a_grid_search(series):
