@@ -52,6 +52,9 @@ COLUMNS = {
     "equations_period": Column("Equations' period"),
     "kaplan_yorke": Column("Dimension", "that of the network's attractor, by Kaplan and Yorke."),
     "long_run_r2": Column("Long-run R²", "on the longest runs."),
+    "test": Column(
+        "Test", "n counts a group's subjects, and the value is their median, or their mean share."
+    ),
     "p": Column("p", "from a permutation test of ranks, in which a subject counts once."),
     "q": Column(
         "q", "p adjusted for the number of features (Benjamini and Hochberg). Judge by this."
@@ -114,6 +117,8 @@ def _table(title: str, keys: Sequence[str], rows: Sequence[Row]) -> Table:
 
 
 def _column(key: str) -> Column:
+    if " " in key:  # It holds a label of the user's, or a verdict.
+        return Column(key)
     return COLUMNS.get(key) or Column(key[0].upper() + key[1:].replace("_", " "))
 
 
