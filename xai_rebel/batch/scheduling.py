@@ -6,14 +6,13 @@ from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass
 from functools import partial
 from itertools import islice
-from typing import Any, TypeVar
+from typing import Any
 
 from loky import cpu_count
 
 from xai_rebel.batch.workers import Job, Outcome, Workers, failure, run_on_cluster
 from xai_rebel.core.errors import InputError
 
-Tag = TypeVar("Tag")
 CONNECT_SECONDS = 10
 # An estimate, for CUDA's own context and the work of one network.
 GPU_BYTES_PER_PROCESS = 2**31
@@ -27,7 +26,7 @@ class Backend:
     submit: Callable[[Job], Future[Outcome]]
     room: Callable[[], int]
 
-    def outcomes(
+    def outcomes[Tag](
         self, jobs: Iterator[tuple[Tag, Job]]
     ) -> Generator[tuple[Tag, Outcome], None, None]:
         """In the order in which they finish."""

@@ -24,14 +24,13 @@ from types import (
     ModuleType,
     SimpleNamespace,
 )
-from typing import Any, TypeVar
+from typing import Any
 
 from torch import Tensor, nn
 from torch.utils.data import DataLoader, Dataset
 
 from xai_rebel.core.errors import InputError
 
-Model = TypeVar("Model")
 ById = dict[int, Any]
 
 _CONTAINERS = dict, list, tuple, set, deque, SimpleNamespace, partial, MethodType
@@ -39,7 +38,7 @@ _CONTAINERS = dict, list, tuple, set, deque, SimpleNamespace, partial, MethodTyp
 _SHARED = type, ModuleType, CodeType, FrameType, GeneratorType, Dataset, DataLoader
 
 
-def private_copy(model: Model) -> Model:
+def private_copy[Model](model: Model) -> Model:
     """A module, or a function with the modules that it uses, in evaluation mode.
 
     The modules and their data are copied, and so is all that refers to those. The rest is shared.
@@ -143,7 +142,7 @@ def _reached(starts: Iterable[int], neighbours: Callable[[int], list[int]]) -> s
     return seen
 
 
-def _copy(model: Model, private: list[Any], memo: ById) -> Model:
+def _copy[Model](model: Model, private: list[Any], memo: ById) -> Model:
     """`deepcopy`, with empty stand-ins for what it cannot copy, which are filled in afterwards."""
     memo.update({id(value): CellType() for value in private if isinstance(value, CellType)})
     unfilled = [(memo[id(v)], v.cell_contents) for v in private if isinstance(v, CellType)]

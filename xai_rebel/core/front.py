@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
-from typing import Any, Generic, Literal, Protocol, Self, TypeVar
+from typing import Any, Literal, Protocol, Self
 
 import numpy as np
 import sympy
@@ -29,10 +29,7 @@ class Point(Protocol):
     def to_dict(self) -> dict[str, Any]: ...
 
 
-P = TypeVar("P", bound=Point)
-
-
-class Front(tuple[P, ...]):
+class Front[P: Point](tuple[P, ...]):
     """A tuple of models that prints as a table."""
 
     chosen: int | None = None
@@ -47,7 +44,7 @@ class Front(tuple[P, ...]):
 
 
 @dataclass(frozen=True, repr=False)
-class OnAFront(Displayed, Generic[P]):
+class OnAFront[P: Point](Displayed):
     """`front` holds models of growing size, and `chosen` indexes the one that is the result."""
 
     front: tuple[P, ...]

@@ -7,13 +7,11 @@ from contextlib import AbstractContextManager, ExitStack, contextmanager
 from contextvars import ContextVar, copy_context
 from functools import cache, wraps
 from threading import Lock
-from typing import Any, TypeVar
+from typing import Any
 
 import torch
 from threadpoolctl import ThreadpoolController
 
-Item = TypeVar("Item")
-Result = TypeVar("Result")
 _is_worker: ContextVar[bool] = ContextVar("is_worker", default=False)
 Setting = Callable[[], AbstractContextManager[Any]]
 
@@ -23,7 +21,7 @@ def thread_count() -> int:
     return 1 if _is_worker.get() else torch.get_num_threads()
 
 
-def in_threads(work: Callable[[Item], Result], items: Iterable[Item]) -> list[Result]:
+def in_threads[Item, Result](work: Callable[[Item], Result], items: Iterable[Item]) -> list[Result]:
     """Maps work that releases the GIL. It sees the caller's device and NumPy's error state."""
     items = list(items)
     threads = min(thread_count(), len(items))

@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from typing import Generic, Self, TypeVar
+from typing import Self
 
 import numpy as np
 
@@ -11,12 +11,9 @@ from xai_rebel.fitting.criterion import Criterion
 from xai_rebel.fitting.objective import Objective
 from xai_rebel.fitting.population import Candidates, first_of_each
 
-ObjectiveT = TypeVar("ObjectiveT", bound=Objective)
-CriterionT = TypeVar("CriterionT", bound=Criterion)
-
 
 @dataclass(frozen=True, eq=False)
-class Front(Generic[ObjectiveT, CriterionT]):
+class Front[ObjectiveT: Objective, CriterionT: Criterion]:
     """The best fit of every support that has been fitted, best score first.
 
     `expanded` holds the loss that a model had when its neighbours were tried, and `work` is what

@@ -3,7 +3,7 @@
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Generic, Literal, TypeVar
+from typing import Literal
 
 import numpy as np
 
@@ -36,9 +36,6 @@ class Mode:
     pattern: np.ndarray
 
 
-Item = TypeVar("Item", Mode, Reached)
-
-
 def recurs(count: int, among: int) -> bool:
     return count >= max(math.ceil(RECURRING * among - 1e-9), 2)
 
@@ -61,7 +58,7 @@ class Spread:
 
 
 @dataclass(frozen=True)
-class Group(Generic[Item]):
+class Group[Item: (Mode, Reached)]:
     """One thing as several networks show it. The first member is the most typical."""
 
     members: tuple[Item, ...]
@@ -71,7 +68,7 @@ class Group(Generic[Item]):
         return None if None in values else Spread.of(values)
 
 
-def distance(first: Item, second: Item) -> float:
+def distance[Item: (Mode, Reached)](first: Item, second: Item) -> float:
     """The largest difference in units of what is allowed: up to 1, the two are the same."""
     if (first.period is None) != (second.period is None):
         return math.inf
@@ -88,7 +85,7 @@ def distance(first: Item, second: Item) -> float:
     return max(*gaps, (1 - abs(np.vdot(first.pattern, second.pattern))) / (1 - OVERLAP))
 
 
-def matches(item: Item, networks: Sequence[Sequence[Item]]) -> list[Item]:
+def matches[Item: (Mode, Reached)](item: Item, networks: Sequence[Sequence[Item]]) -> list[Item]:
     """The nearest counterpart in each network that has one, the nearest first."""
 
     def gap(other: Item) -> float:
@@ -98,7 +95,7 @@ def matches(item: Item, networks: Sequence[Sequence[Item]]) -> list[Item]:
     return sorted((other for other in nearest if gap(other) <= 1), key=gap)
 
 
-def grouped(networks: Sequence[Sequence[Item]]) -> list[Group[Item]]:
+def grouped[Item: (Mode, Reached)](networks: Sequence[Sequence[Item]]) -> list[Group[Item]]:
     """Takes the item with the most and nearest counterparts, with those, until none is left."""
     left, groups = [list(items) for items in networks], []
     while any(left):
