@@ -6,6 +6,7 @@ from typing import Any, Literal
 import numpy as np
 import torch
 
+from xai_rebel.analysis.by_condition import stability_by_condition
 from xai_rebel.analysis.stability import stability as analyse
 from xai_rebel.analysis.verdict import long_run
 from xai_rebel.core.device import use_device
@@ -42,6 +43,7 @@ def explain(
     starts: Any = None,
     axes: Mapping[str, Any] | None = None,
     score: Score | None = None,
+    conditions: Any = None,
     kind: Kind = "map",
     modes: int | None = None,
     coordinates: Literal["fitted", "pod"] = "fitted",
@@ -62,11 +64,12 @@ def explain(
     if it has one, or its state. `starts`, `(start, unit)`, say from where; by default they are the
     states that its file holds as inferred from data, or else its own start. `steps` is the length
     of the runs to reproduce. `score(outputs, inputs)`, on `(trial, time, channel)` tensors and
-    higher if better, is reported for the network and the equations.
+    higher if better, is reported for the network and the equations. `conditions` are inputs to
+    hold, as for `stability_by_condition`; by default they are found in the `inputs`.
 
     `axes` maps names to vectors v: the first coordinates are then state @ v. `modes` fixes the
     number of coordinates; `coordinates="pod"` leaves them as plain POD coefficients, as does
-    `refine=False`, which runs REBEL as published. `stability=False` skips the two stability
+    `refine=False`, which runs REBEL as published. `stability=False` skips the stability
     reports. `settings` changes the numbers that tune the search.
     """
     arguments.check_options(kind, coordinates, target, modes, steps)
@@ -88,6 +91,8 @@ def explain(
     held = None if (usual := usual_input(recorded)) is None else torch.from_numpy(usual)
     if score is not None and (held is None or not network.output_names):
         raise InputError("A score needs inputs and a network with an output: leave it out.")
+    if conditions is not None and (held is None or not stability):
+        raise InputError("Conditions need inputs and stability=True: leave them out.")
     design = design_for(target, held is not None, starts, settings)
     steps = steps or design.usual_steps(settings)
     is_free = coordinates == "fitted" and refine and not axes
@@ -95,7 +100,9 @@ def explain(
 
     with use_device(device), single_threaded_blas(), np.errstate(all="ignore"):
         with watch_progress(lambda *_: None):
-            visited = visited_by(recorded)
+            visited, by_condition = visited_by(recorded), None
+            if stability and recorded and held is not None:
+                by_condition = stability_by_condition(network, recorded, conditions, seed=seed)
             report = analyse(network, held, seed, visited=visited) if stability else None
         fate = report.run if report else long_run(network, held, seed=seed)
         rng = np.random.default_rng(seed)
@@ -126,9 +133,8 @@ def explain(
         "search": departures(settings),
     }
     runs = experiment.trajectories(test.long)
-    result = Explanation(
-        front, chosen, chosen_options, seed, network, fate, report, held, runs, project.directions
-    )
+    evidence = fate, report, held, runs, project.directions, by_condition
+    result = Explanation(front, chosen, chosen_options, seed, network, *evidence)
     with use_device(device), single_threaded_blas(), watch_progress(lambda *_: None):
         return result.capped(max_terms).cross_checked(visited)
 

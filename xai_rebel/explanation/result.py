@@ -8,6 +8,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from xai_rebel.analysis.by_condition import StabilityByCondition
 from xai_rebel.analysis.comparison import Agreement, compare
 from xai_rebel.analysis.stability import Stability, stability, unlisted_fixed_points
 from xai_rebel.analysis.verdict import LongRun
@@ -80,6 +81,7 @@ class Explanation(OnAFront[Reduced]):
     the commonest if they are one-hot.
     `runs` are test runs of the network, which the fit has not seen if the network is driven.
     If the inputs were reduced, `directions` takes those of the network to those of the equations.
+    `conditions` holds a driven network's attractors in each condition of its task.
     """
 
     network: System
@@ -88,6 +90,7 @@ class Explanation(OnAFront[Reduced]):
     input: Tensor | None
     runs: Trajectories
     directions: Directions | None = None
+    conditions: StabilityByCondition | None = None
 
     @property
     def outputs(self) -> list[str]:
@@ -169,6 +172,13 @@ class Explanation(OnAFront[Reduced]):
         held = None if self.input is None else self.encode_inputs(self.input)
         return stability(self.system, held, self.seed, visited=encoded)
 
+    @cached_property
+    def equations_conditions(self) -> StabilityByCondition | None:
+        """The equations' attractors in the same conditions, from the same starts."""
+        if self.conditions is None:
+            return None
+        return self.conditions.repeated_on(self.system, self.basis.encode, self.encode_inputs)
+
     def cross_checked(self, visited: Tensor | None) -> "Explanation":
         """With the network's report made again, if the equations lead to fixed points it lacks."""
         report = self.network_stability
@@ -247,6 +257,7 @@ class Explanation(OnAFront[Reduced]):
             "equations": self.equations_stability,
             "agreement": self.agreement,
         }
+        by_condition = {"network": self.conditions, "equations": self.equations_conditions}
         return super().to_dict() | {
             "trust": self.trust,
             "trust_level": self.trust_level,
@@ -261,6 +272,7 @@ class Explanation(OnAFront[Reduced]):
             "input": plain(self.input),
             "loadings": plain(self.loadings),
             "stability": {name: report and report.to_dict() for name, report in reports.items()},
+            "conditions": {name: one and one.to_dict() for name, one in by_condition.items()},
         }
 
     def __str__(self) -> str:

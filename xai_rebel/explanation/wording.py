@@ -45,6 +45,7 @@ def describe(explanation: "Explanation") -> str:
         *_fidelity(explanation.fidelity, bool(system.input_names)),
         "",
         *_fates(explanation),
+        *condition_lines(explanation),
     ]
     if channels := explanation.loadings.get("channels"):
         lines += ["", "Strongest loadings on the observed channels:"]
@@ -82,6 +83,20 @@ def direction_lines(explanation: "Explanation") -> list[str]:
     for name, column in zip(explanation.system.input_names, table.T, strict=True):
         strongest = np.argsort(-np.abs(column), kind="stable")[:INPUTS_SHOWN]
         lines.append(f"  {name}: " + ", ".join(f"{labels[k]} {column[k]:+.2g}" for k in strongest))
+    return lines
+
+
+def condition_lines(explanation: "Explanation") -> list[str]:
+    network, equations = explanation.conditions, explanation.equations_conditions
+    if network is None or equations is None:
+        return []
+    lines = ["", "With each condition's input held, the states of the trials go to:"]
+    for k, one in enumerate(network):
+        own, ours = network.summary(k), equations.summary(k)
+        found = (
+            f"{own} in both" if own == ours else f"in the network, {own}; in the equations, {ours}"
+        )
+        lines.append(f"  {one.name}: {found}")
     return lines
 
 

@@ -174,8 +174,8 @@ RECORDS = {
     # Explanations
     "explanation": Record(
         "explanation.result.Explanation",
-        f"{_FRONT} network network_fate network_stability input runs directions",
-        "agreement equations_stability loadings solver_gap",
+        f"{_FRONT} network network_fate network_stability input runs directions conditions",
+        "agreement equations_stability equations_conditions loadings solver_gap",
     ),
     "reduced_model": Record(
         "explanation.result.Reduced", "system basis fidelity fate output firmness"

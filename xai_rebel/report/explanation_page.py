@@ -35,6 +35,10 @@ def fates(model: Explanation, is_chosen: bool) -> list[str]:
     return wording._fates(model if is_chosen else replace(model, network_stability=None))
 
 
+def condition_lines(model: Explanation) -> list[str]:
+    return wording.condition_lines(model)[1:]
+
+
 def attribution(model: Explanation) -> Attribution | str:
     """The attribution that needs no extra library, or the reason why there is none."""
     try:
