@@ -20,6 +20,7 @@ import torch
 
 from xai_rebel.core.errors import InputError
 from xai_rebel.core.threads import without_warnings
+from xai_rebel.networks import legacy_format
 from xai_rebel.networks.weights import is_named, option
 
 SAVE_WEIGHTS = 'torch.save(model.state_dict(), "model.pt")'
@@ -106,7 +107,9 @@ def _load(path: Path, allowed: dict[str, Any]) -> Any:
         without_warnings(),
         path.open("rb") as file,
     ):
-        return torch.load(file, map_location="cpu", weights_only=True)
+        is_legacy = file.peek().startswith(legacy_format.HEADER)
+        zipped = legacy_format.repacked(file) if is_legacy else file
+        return torch.load(zipped, map_location="cpu", weights_only=True)
 
 
 def _ordinary_objects() -> dict[str, Any]:
