@@ -23,6 +23,7 @@ _HOMES = {
     "DriftPosterior": "drift.posterior",
     "explain": "explanation.explain",
     "Explanation": "explanation.result",
+    "intervene": "explanation.interventions",
     "similarity": "explanation.likeness",
     "Similarity": "analysis.similarity",
     "record": "networks.recording",

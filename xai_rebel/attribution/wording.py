@@ -9,6 +9,7 @@ import numpy as np
 from xai_rebel.attribution.comparison import DISPUTED
 from xai_rebel.core.data_fit import fit_lines
 from xai_rebel.core.front import FAITHFUL, ROUGH, TrustLevel, r_squared
+from xai_rebel.core.names import listed
 
 if TYPE_CHECKING:
     from xai_rebel.attribution.mechanism import Graph
@@ -88,7 +89,7 @@ def _tier(players: list[str], outranks: dict[str, tuple[str, ...]]) -> str:
 def _listed(names: Sequence[str]) -> str:
     if len(names) > PLAYERS_NAMED + 1:
         names = [*names[:PLAYERS_NAMED], f"{len(names) - PLAYERS_NAMED} others"]
-    return " and ".join(filter(None, [", ".join(names[:-1]), names[-1]]))
+    return listed(names)
 
 
 def question(result: "Attribution") -> str:

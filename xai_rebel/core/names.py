@@ -3,7 +3,7 @@
 import keyword
 import re
 import unicodedata
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 
 # Time, the functions that terms print with, and the constructors that SymPy's parser inserts.
 RESERVED = frozenset(
@@ -35,3 +35,8 @@ def folded(label: str) -> str:
     text = unicodedata.normalize("NFKC", label).casefold()
     visible = "".join(c for c in text if unicodedata.category(c) != "Cf")
     return " ".join(visible.split()).removesuffix(".")
+
+
+def listed(words: Sequence[str]) -> str:
+    """As in "a, b and c"."""
+    return " and ".join(filter(None, [", ".join(words[:-1]), *words[-1:]]))

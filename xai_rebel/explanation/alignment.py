@@ -1,7 +1,7 @@
 """One order, sign and scale for coordinates, which a fit leaves open.
 
-Coordinates are sorted by how much they move the target. Each is then measured in the units of the
-first thing that it can be identified with:
+Coordinates are sorted by how much they move the target, and any that an output's equations have no
+use for is left out. Each is measured in the units of the first thing that it can be identified with:
 
 1. an axis that the user gave;
 2. an output that reads this coordinate alone, and linearly;
@@ -50,6 +50,9 @@ class Alignment:
         spreads = x.std(0) + 1e-300
         effects = spreads * np.linalg.norm(decoder if metric is None else decoder @ metric, axis=1)
         effects[: len(axes)] = np.inf
+        order = np.argsort(-effects, kind="stable")
+        if metric is not None and output is not None:
+            order = order[_is_in_use(system, output, len(axes))[order]]
         factors = []
         for k, axis in enumerate([*axes.values(), *[None] * (len(spreads) - len(axes))]):
             factors.append(
@@ -59,8 +62,8 @@ class Alignment:
                 or _of_a_unit(x[:, k], states)
                 or _positive(_loadings(output, decoder, k)) / spreads[k]
             )
-        own = identifiers(numbered("x", len(spreads) - len(axes)), (*system.input_names, *axes))
-        return cls((*axes, *own), np.argsort(-effects, kind="stable"), np.array(factors))
+        own = identifiers(numbered("x", len(order) - len(axes)), (*system.input_names, *axes))
+        return cls((*axes, *own), order, np.array(factors))
 
     def of_equations(self, system: Equations) -> Equations:
         factors, order = torch.from_numpy(self.factors), torch.from_numpy(self.order)
@@ -77,9 +80,10 @@ class Alignment:
     def of_terms(self, expansion: Expansion) -> Expansion:
         """The same functions of the new coordinates, with the terms in the same order."""
         library = expansion.library
-        new = np.array(list(map(sympy.Symbol, self.names)))[np.argsort(self.order)]
-        old = map(sympy.Symbol, library.names)
-        change = dict(zip(old, new / self.factors, strict=True))
+        change = {
+            sympy.Symbol(library.names[k]): sympy.Symbol(name) / self.factors[k]
+            for name, k in zip(self.names, self.order, strict=True)
+        }
         pairs = [_with_its_factor(term.xreplace(change)) for term in library.terms]
         numbers = torch.tensor([number for number, _ in pairs], dtype=torch.float64)
         renamed = Library(self.names, library.input_names, [term for _, term in pairs])
@@ -95,6 +99,15 @@ def _with_its_factor(term: sympy.Expr) -> tuple[float, sympy.Expr]:
             return size, relu(sympy.sign(slope) * x + argument.subs(x, 0) / size)
     number, rest = term.as_coeff_Mul()
     return float(number), rest
+
+
+def _is_in_use(system: Equations, output: Expansion, axes: int) -> np.ndarray:
+    """Masks the coordinates that move or that some term reads, and the axes or else the first."""
+    terms = (*system.expansion.library.terms, *output.library.terms)
+    read = {symbol.name for term in terms for symbol in term.free_symbols}
+    is_used = system.expansion.weights.any(0).numpy() | np.isin(system.names, list(read))
+    is_used[: max(axes, not is_used.any())] = True
+    return is_used
 
 
 def _of_an_axis(basis: Basis, k: int, axis: np.ndarray | None) -> float:

@@ -16,6 +16,7 @@ from xai_rebel.core import printing
 from xai_rebel.core.data_fit import fit_entries
 from xai_rebel.core.distances import spread_out
 from xai_rebel.core.equations import Equations
+from xai_rebel.core.errors import InputError
 from xai_rebel.core.expansion import Expansion
 from xai_rebel.core.front import OnAFront, TrustLevel
 from xai_rebel.core.plain import plain
@@ -25,6 +26,8 @@ from xai_rebel.core.trajectories import Trajectories
 from xai_rebel.explanation import wording
 from xai_rebel.explanation.directions import Directions
 from xai_rebel.explanation.fidelity import Fidelity
+from xai_rebel.explanation.motifs.finding import claims, is_confirmed
+from xai_rebel.explanation.motifs.motif import Motif
 from xai_rebel.explanation.second_opinion import SecondOpinion, second_opinion
 from xai_rebel.explanation.target import observed
 from xai_rebel.explanation.verdict import Verdict
@@ -205,6 +208,19 @@ class Explanation(OnAFront[Reduced]):
         return compare(network, self.equations_stability, self.basis.decode)
 
     @cached_property
+    def motifs(self) -> tuple[Motif, ...]:
+        """What the equations' parts do, as far as interventions on the network confirm it.
+
+        There are none without stability reports, or for a network whose code was not saved.
+        """
+        if self.network_stability is None or self.trust_level == "untrusted":
+            return ()
+        try:
+            return tuple(filter(is_confirmed, claims(self)))
+        except InputError:
+            return ()
+
+    @cached_property
     def loadings(self) -> dict[str, dict[str, dict[str, float]]]:
         """How far each unit and observed channel moves when a coordinate rises by one."""
         tables = {"units": (self.network.names, self.basis.decoder)}
@@ -259,6 +275,7 @@ class Explanation(OnAFront[Reduced]):
         }
         by_condition = {"network": self.conditions, "equations": self.equations_conditions}
         return super().to_dict() | {
+            "motifs": plain([motif.to_dict() for motif in self.motifs]),
             "trust": self.trust,
             "trust_level": self.trust_level,
             **fit_entries(self.network.data_fit),

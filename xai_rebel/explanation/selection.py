@@ -15,12 +15,13 @@ from xai_rebel.fitting.front import trade_offs
 
 
 class _Judge:
-    """Holds the runs that no fit has seen."""
+    """Holds the validation runs, which no fit has seen."""
 
     def __init__(self, experiment: Experiment, project: Projection) -> None:
         count = experiment.settings.network.validation_runs
         runs = experiment.long("validation"), experiment.others("validation", count)
         self.experiment, self.groups = experiment, tuple(map(project, runs))
+        self.held = None if experiment.held is None else project.encode_inputs(experiment.held)
 
     def __call__(self, front: Reduction, places: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """The errors and the scores of the models at these places."""
@@ -29,7 +30,10 @@ class _Judge:
             front.models[places],
             np.full(len(front), np.inf),
         )
-        per_run, prices = objective.errors_per_run(models, self.groups)
+        # A few dozen trials choose erratically, and a few dozen weights cannot overfit hundreds.
+        seen = objective.groups if self.experiment.where == "trials" else ()
+        per_run, prices = objective.errors_per_run(models, self.groups + seen)
+        per_run = [np.hstack(per_run[k::2]) for k in (0, 1)]
         errors = _validation_errors(self.experiment, *per_run)
         losses[places] = errors + prices
         return errors, front.scores_at(losses, objective.settings.rebel.alpha)[places]
@@ -48,7 +52,7 @@ def choose(
         found += [Found(front, place, experiment.own_start) for place in places]
         errors += own_errors.tolist()
         scores += own_scores.tolist()
-    winner = _winner(experiment, found, scores)
+    winner = _winner(judge, found, scores)
     found[winner], errors[winner] = _firmest(found[winner], errors[winner], scores[winner], judge)
     sizes = np.array([one.front.sizes[one.place] for one in found])
     kept = trade_offs(sizes, np.array(errors), winner, settings.front_step)
@@ -74,7 +78,7 @@ def _firmest(winner: Found, error: float, score: float, judge: _Judge) -> tuple[
         judge(refitted, np.array([0])),
     )
     is_as_good = rival_score < score + settings.recurring_bonus
-    if is_as_good and _winner(experiment, [rival, winner], [0.0, 1.0]) == 0:
+    if is_as_good and _winner(judge, [rival, winner], [0.0, 1.0]) == 0:
         return rival, rival_error
     return winner, error
 
@@ -89,11 +93,20 @@ def _validation_errors(experiment: Experiment, long: np.ndarray, others: np.ndar
     return np.dot(experiment.shares, (typical, others.mean(1)))
 
 
-def _winner(experiment: Experiment, found: list[Found], scores: list[float]) -> int:
-    """A cloud of states cannot tell chaos from a long cycle that visits the same places."""
-    order, verdict = np.argsort(scores, kind="stable").tolist(), experiment.fate.verdict
-    if experiment.is_driven or verdict in ("divergent", "undecided"):
+def _winner(judge: _Judge, found: list[Found], scores: list[float]) -> int:
+    """The best model whose long run gets the network's verdict, unless it is far behind.
+
+    A cloud of states cannot tell chaos from a long cycle that visits the same places, and short
+    trials cannot tell a memory from slow growth.
+    """
+    experiment, order = judge.experiment, np.argsort(scores, kind="stable").tolist()
+    verdict, settings = experiment.fate.verdict, experiment.settings.network
+    if verdict in ("divergent", "undecided"):
         return order[0]
-    limit = scores[order[0]] + experiment.settings.network.wrong_fate
-    alike = (k for k in order if scores[k] < limit and long_run(found[k].system).verdict == verdict)
-    return next(alike, order[0])
+    limit = scores[order[0]] + (
+        settings.wrong_fate_driven if experiment.is_driven else settings.wrong_fate
+    )
+    near = (k for k in order if scores[k] < limit)
+    return next(
+        (k for k in near if long_run(found[k].system, judge.held).verdict == verdict), order[0]
+    )

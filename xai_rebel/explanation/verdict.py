@@ -7,6 +7,7 @@ import numpy as np
 from xai_rebel.analysis.comparison import Agreement
 from xai_rebel.analysis.stability import Stability
 from xai_rebel.core.front import FAITHFUL, ROUGH, TrustLevel
+from xai_rebel.core.names import listed
 from xai_rebel.explanation.fidelity import Fidelity
 
 # Trust also needs each output's error below the first figure, the second share of the choices, and
@@ -39,13 +40,15 @@ class Verdict:
     def level(self) -> TrustLevel:
         if not self._error <= ROUGH:
             return "untrusted"
-        is_flawed = self._flaws() or self.fates[0] != self.fates[1]
+        # Trust on trials does not reach beyond their end, though the sentence says what happens there.
+        has_other_fate = self.fates[0] != self.fates[1] and self.fidelity.where != "trials"
+        is_flawed = self._flaws() or has_other_fate
         return "sketch" if is_flawed or self._error > FAITHFUL else "trusted"
 
     def __str__(self) -> str:
         opening = OPENINGS[self.level].format(PLACES[self.fidelity.where])
         misses = self._flaws() + self._missed_in_the_long_run()
-        ending = f"but {_listed(misses)}" if misses else "and share its long-run fate"
+        ending = f"but {listed(misses)}" if misses else "and share its long-run fate"
         idle = "No inputs were given, so only the network without input is explained. "
         return f"{idle * self.lacks_inputs}{opening}: they reproduce {self._finding()}, {ending}."
 
@@ -109,7 +112,3 @@ class Verdict:
 def _share(error: float | None) -> str:
     """Rounded down, and never all."""
     return f"{int(100 * np.clip(np.nan_to_num(1 - (error or 0.0)), 0, 0.99))}%"
-
-
-def _listed(clauses: list[str]) -> str:
-    return " and ".join(filter(None, [", ".join(clauses[:-1]), clauses[-1]]))

@@ -30,6 +30,7 @@ FATES = {
 def describe(explanation: "Explanation") -> str:
     network, system = explanation.network, explanation.system
     lines = [
+        *motif_lines(explanation),
         explanation.trust,
         *fit_lines(network.data_fit),
         *describe_gap(explanation.solver_gap),
@@ -55,6 +56,14 @@ def describe(explanation: "Explanation") -> str:
                 f"  {coordinate}: " + ", ".join(f"{name} {value:+.2g}" for name, value in strongest)
             )
     return "\n".join(lines)
+
+
+def motif_lines(explanation: "Explanation") -> list[str]:
+    lines = [
+        f"{motif.text} (Tested on the network: {r_squared(motif.test.error)}.)"
+        for motif in explanation.motifs
+    ]
+    return [*lines, ""] if lines else []
 
 
 def output_lines(explanation: "Explanation") -> list[str]:
@@ -111,7 +120,7 @@ def _doubtful_terms(explanation: "Explanation") -> list[str]:
 
 
 def _fidelity(fidelity: Fidelity, is_driven: bool) -> list[str]:
-    def listed(errors: dict[Any, float], unit: str = "") -> str:
+    def each(errors: dict[Any, float], unit: str = "") -> str:
         known = {key: error for key, error in errors.items() if not np.isnan(error)}
         return ", ".join(f"{key}{unit}: {r_squared(error)}" for key, error in known.items())
 
@@ -130,10 +139,10 @@ def _fidelity(fidelity: Fidelity, is_driven: bool) -> list[str]:
         )
     if len(errors := fidelity.error_by_output) > 1:
         worst = max(errors, key=errors.__getitem__)
-        rows["worst output"] = listed({worst: errors[worst]})
-    rows["changed inputs"] = listed(fidelity.error_by_inputs)
-    rows["by steps ahead"] = listed(fidelity.error_by_horizon)
-    rows["by distance of start"] = listed(fidelity.error_by_nudge, " sd")
+        rows["worst output"] = each({worst: errors[worst]})
+    rows["changed inputs"] = each(fidelity.error_by_inputs)
+    rows["by steps ahead"] = each(fidelity.error_by_horizon)
+    rows["by distance of start"] = each(fidelity.error_by_nudge, " sd")
     if fidelity.where == "runs":
         label = "held-out inputs" if is_driven else "own run (fitted)"
         rows[label] = f"{r_squared(fidelity.long_run_error)} over {fidelity.long_run_steps} steps"

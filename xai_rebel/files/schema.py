@@ -175,10 +175,15 @@ RECORDS = {
     "explanation": Record(
         "explanation.result.Explanation",
         f"{_FRONT} network network_fate network_stability input runs directions conditions",
-        "agreement equations_stability equations_conditions loadings solver_gap",
+        "agreement equations_stability equations_conditions loadings motifs solver_gap",
     ),
     "reduced_model": Record(
         "explanation.result.Reduced", "system basis fidelity fate output firmness"
+    ),
+    "motif": Record("explanation.motifs.motif.Motif", "kind variables text test details"),
+    "effect": Record("explanation.interventions.Effect", "action network equations error"),
+    "intervention": Record(
+        "explanation.interventions.Intervention", "effect channels at network equations"
     ),
     "directions": Record("explanation.directions.Directions", "matrix embeddings values"),
     "fidelity": Record(

@@ -464,9 +464,11 @@ class NetworkSettings:
     counterexample_budget: float = 3e7
     # One wild run, which may be the network's doing, counts for no more than this in the choice.
     worst_run: float = 2.0
-    # In the choice, equations whose long run gets another verdict than the undriven network's
-    # forfeit this score. Under chaos, so many of the best models compete beside those of each size.
+    # In the choice, equations whose long run gets another verdict than the network's forfeit
+    # this score, or less if its inputs are there to drive it.
     wrong_fate: float = 200.0
+    wrong_fate_driven: float = 50.0
+    # Under chaos, so many of the best models compete beside those of each size.
     chaotic_finalists: int = 12
     # The chosen terms are chosen again on so many halves of the runs, among so many further
     # weights, at prices up to this factor higher and lower. What recurs may score this much worse.
