@@ -1,6 +1,5 @@
 """The full posterior of the coefficients, by nutpie's No-U-Turn sampler."""
 
-import warnings
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from importlib import import_module
@@ -60,9 +59,7 @@ class Chains:
 def optional(name: str) -> ModuleType:
     """Imports a library of the `bayes` extra."""
     try:
-        with warnings.catch_warnings():
-            warnings.simplefilter("ignore", FutureWarning)  # ArviZ announces its next version
-            return import_module(name)
+        return import_module(name)
     except ImportError:
         raise InputError(f'NUTS needs {name}: install it with pip install ".[bayes]".') from None
 

@@ -6,7 +6,7 @@ Thresholded least squares proposes models, a free run scores them by the BIC of
 
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Literal, get_args
+from typing import Literal, get_args, get_type_hints
 
 import numpy as np
 
@@ -34,7 +34,7 @@ class Variant:
 
     def __post_init__(self) -> None:
         for name in ("error", "thresholds", "optimiser"):
-            choices = get_args(self.__annotations__[name])
+            choices = get_args(get_type_hints(Variant)[name])
             if getattr(self, name) not in choices:
                 raise InputError(f"{name} is {getattr(self, name)!r}: choose one of {choices}.")
         if self.rounds < 0 or self.batch < 2:
