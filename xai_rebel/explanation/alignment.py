@@ -1,7 +1,7 @@
 """One order, sign and scale for coordinates, which a fit leaves open.
 
 Coordinates are sorted by how much they move the target, and any that an output's equations have no
-use for is left out. Each is measured in the units of the first thing that it can be identified with:
+use for is left out. Each takes the units of the first thing that it can be identified with:
 
 1. an axis that the user gave;
 2. an output that reads this coordinate alone, and linearly;

@@ -40,7 +40,7 @@ class Verdict:
     def level(self) -> TrustLevel:
         if not self._error <= ROUGH:
             return "untrusted"
-        # Trust on trials does not reach beyond their end, though the sentence says what happens there.
+        # Trust on trials ends where they do. The sentence still says what happens later.
         has_other_fate = self.fates[0] != self.fates[1] and self.fidelity.where != "trials"
         is_flawed = self._flaws() or has_other_fate
         return "sketch" if is_flawed or self._error > FAITHFUL else "trusted"

@@ -10,7 +10,6 @@ from itertools import product
 from typing import TYPE_CHECKING
 
 import numpy as np
-import torch
 
 from xai_rebel.explanation.interventions import Bench, Pair
 from xai_rebel.explanation.motifs.motif import Motif
@@ -65,7 +64,8 @@ def _opened(explanation: "Explanation", bench: Bench, g: int, u: int) -> Iterato
 
     on, off = (bench.changes(0, inputs=own) for own in silenced)
     ratio, names = float(contrast(on.equations, off.equations, (0, 1, 2))), np.array(system.names)
-    by_coordinate = contrast(*map(bench.coordinate_changes, silenced), axis=(0, 1))
+    moved_on, moved_off = map(bench.coordinate_changes, silenced)
+    by_coordinate = contrast(moved_on, moved_off, (0, 1))
     is_opened = by_coordinate > CONTRAST
     if ratio > CONTRAST and contrast(on.network, off.network, (0, 1, 2)) > REAL_CONTRAST:
         reached = "the output" if explanation.fidelity.target == "output" else "the state"

@@ -51,7 +51,8 @@ def time_scales(explanation: "Explanation", bench: Bench, held: Collection[str])
             if not (inputs and is_gradual):
                 continue
             kind: MotifKind = "integrator"
-            text, details = f"{subject(own, 'integrate')} {listed(inputs)} into that memory", {}
+            text = f"{subject(own, 'integrate')} {listed(inputs)} into that memory"
+            details: dict[str, float] = {}
             steps = bench.steps
         else:
             period = explanation.model.fate.period if mode == lasting else None
