@@ -1,13 +1,17 @@
 """An attribution in words."""
 
+from collections.abc import Sequence
+from itertools import compress
 from typing import TYPE_CHECKING
 
 import numpy as np
 
+from xai_rebel.attribution.comparison import DISPUTED
 from xai_rebel.core.data_fit import fit_lines
 from xai_rebel.core.front import FAITHFUL, ROUGH, TrustLevel, r_squared
 
 if TYPE_CHECKING:
+    from xai_rebel.attribution.mechanism import Graph
     from xai_rebel.attribution.result import Attribution
 
 LABELS = {
@@ -17,6 +21,9 @@ LABELS = {
     "random": "random order",
 }
 PLAYERS_SHOWN, EDGES_SHOWN, WIDE_GAP = 16, 5, 0.05
+TIERS_NAMED, PLAYERS_NAMED = 4, 5
+# A drive is printed if its mean is so many standard errors from zero.
+SURE = 5.0
 
 
 OPENINGS = {
@@ -50,13 +57,49 @@ def trust(result: "Attribution") -> str:
     return f"{OPENINGS[trust_level(result)]}: {finding}."
 
 
+def headline(result: "Attribution") -> str:
+    relevant = result.relevant["shap" if "shap" in result.values else "equations"]
+    tiers = [kept for tier in result.ranking if (kept := [p for p in tier if p in relevant])]
+    if not tiers:
+        return "No player has any effect in the equations."
+    outranks = result.outranks
+    text = "What matters: " + ", then ".join(_tier(t, outranks) for t in tiers[:TIERS_NAMED])
+    if later := sum(map(len, tiers[TIERS_NAMED:])):
+        text += f", then {later} more"
+    if idle := [player for player in result.players if player not in relevant]:
+        text += f"; hardly {_listed(idle)}"
+    if "shap" not in result.values:
+        return f"{text}. SHAP was not run to confirm it."
+    ours, theirs = result.importance["equations"], result.importance["shap"]
+    if apart := list(compress(result.players, abs(ours - theirs) > DISPUTED * theirs.max())):
+        return f"{text}. That is by SHAP on the network; the equations differ on {_listed(apart)}."
+    return f"{text}. The equations and SHAP on the network agree."
+
+
+def _tier(players: list[str], outranks: dict[str, tuple[str, ...]]) -> str:
+    """Neighbours in a tier cannot be told apart, but its two ends may."""
+    below = {name: [other for other in players if other in outranks[name]] for name in players}
+    leader = max(below, key=lambda name: len(below[name]))
+    if not below[leader]:
+        return _listed(players) + " (tied)" * (len(players) > 1)
+    return f"{_listed(players)} (only partly ordered: {leader} is above {_listed(below[leader])})"
+
+
+def _listed(names: Sequence[str]) -> str:
+    if len(names) > PLAYERS_NAMED + 1:
+        names = [*names[:PLAYERS_NAMED], f"{len(names) - PLAYERS_NAMED} others"]
+    return " and ".join(filter(None, [", ".join(names[:-1]), names[-1]]))
+
+
 def question(result: "Attribution") -> str:
     """What was attributed."""
     players, horizon, target = (result.settings[key] for key in ("players", "horizon", "target"))
+    steps = f"{horizon} step{'s' * (horizon > 1)}"
+    is_answer = result.settings.get("ends_at_answer")
     return (
         f"Effect of the {'blocks of time' if players == 'time' else players} on "
         f"{'the ' + target if target in ('state', 'output') else target}, "
-        f"{horizon} step{'s' * (horizon > 1)} ahead"
+        + (f"over the {steps} up to each trial's answer" if is_answer else f"{steps} ahead")
     )
 
 
@@ -70,6 +113,7 @@ def describe(result: "Attribution") -> str:
     lines = [
         *fit_lines(result.data_fit),
         result.trust,
+        result.headline,
         "",
         f"{question(result)}: mean size over {len(result.places)} samples.",
         "",
@@ -92,14 +136,27 @@ def describe(result: "Attribution") -> str:
         if gap > WIDE_GAP
     ]
     for level, graph in result.graphs.items():
-        edges = graph.edges().query("source != target").head(EDGES_SHOWN)
-        if len(edges):
-            lines += ["", f"Strongest drives of the network's {level} (sd per step):"]
-        lines += [
-            f"  {source} -> {target}: mean {mean:+.2g}, root mean square {strength:.2g}"
-            for source, target, mean, strength in edges.itertuples(index=False)
-        ]
+        if drives := _drives(graph):
+            lines += [
+                "",
+                f"Strongest drives of the {level}, by the network's slopes (sd per step):",
+            ]
+        lines += drives
     return "\n".join(lines)
+
+
+def _drives(graph: "Graph") -> list[str]:
+    """Only those whose sign the samples resolve."""
+    if graph.standard_error is None or graph.in_equations is None:
+        return []  # a file from before they were measured on the network
+    sizes = np.where(abs(graph.mean) > SURE * graph.standard_error, abs(graph.mean), 0.0)
+    sizes[np.eye(*sizes.shape, dtype=bool) | (sizes < 1e-3)] = 0.0
+    order = np.argsort(-sizes, axis=None)[: min(EDGES_SHOWN, np.count_nonzero(sizes))]
+    return [
+        f"  {graph.sources[i]} -> {graph.targets[j]}: {graph.mean[i, j]:+.3f}, "
+        f"in the equations {graph.in_equations[i, j]:+.3f}"
+        for i, j in zip(*np.unravel_index(order, sizes.shape), strict=True)
+    ]
 
 
 def _table(result: "Attribution") -> list[str]:

@@ -140,6 +140,7 @@ RECORDS = {
         "name input time_share starts attractors manifolds diverged_share unresolved_share",
     ),
     "slow_manifold": Record("analysis.manifolds.SlowManifold", "type share states drift sinks"),
+    "similarity": Record("analysis.similarity.Similarity", "names target profiles motifs"),
     "sweep": Record(
         "analysis.sweep.Sweep",
         "parameter variables input seed values verdicts bifurcations branches data_fit",
@@ -176,12 +177,16 @@ RECORDS = {
         f"{_FRONT} network network_fate network_stability input runs directions",
         "agreement equations_stability loadings solver_gap",
     ),
-    "reduced_model": Record("explanation.result.Reduced", "system basis fidelity fate output"),
+    "reduced_model": Record(
+        "explanation.result.Reduced", "system basis fidelity fate output firmness"
+    ),
+    "directions": Record("explanation.directions.Directions", "matrix embeddings values"),
     "fidelity": Record(
         "explanation.fidelity.Fidelity",
         "error steps lost_to_reduction lost_to_equations diverged_share error_by_horizon"
         " error_by_nudge long_run_error long_run_steps output_error attractor_distance"
-        " spectrum_overlap region target output_equation_error",
+        " spectrum_overlap region target output_equation_error where error_by_output"
+        " error_by_inputs choices scores",
     ),
     "second_opinion": Record(
         "explanation.second_opinion.SecondOpinion",
@@ -207,13 +212,15 @@ RECORDS = {
         "agreement",
     ),
     "attributed_values": Record(
-        "attribution.game.Values", "local base prediction is_exact seconds"
+        "attribution.game.Values", "local base prediction is_exact seconds groups"
     ),
     "method_comparison": Record(
         "attribution.comparison.Comparison", "rank_correlation sign_agreement local_error disputed"
     ),
     "deletion_curves": Record("attribution.comparison.Deletion", "removed curves"),
-    "drive_graph": Record("attribution.mechanism.Graph", "sources targets mean strength"),
+    "drive_graph": Record(
+        "attribution.mechanism.Graph", "sources targets mean strength standard_error in_equations"
+    ),
 }
 _NAMES = {(record.module, record.class_name): name for name, record in RECORDS.items()}
 

@@ -77,6 +77,19 @@ class Plan:
 
 
 @dataclass(frozen=True)
+class Shrinkage:
+    """One gradual pruning."""
+
+    # The penalty's λ at each stage, and the Levenberg-Marquardt steps of a stage...
+    strengths: tuple[float, ...] = (3e-5, 1e-4, 2e-4, 4e-4, 8e-4)
+    iterations: int = 4
+    # ...unless one gains less than this share of the loss.
+    gain: float = 0.005
+    # A weight has faded when it moves the runs by less than this share of their variance.
+    negligible: float = 1e-4
+
+
+@dataclass(frozen=True)
 class Rounds:
     """The extent of one search over thresholds."""
 
@@ -135,7 +148,7 @@ class DataSettings:
     # An outlier lies this many deviations from what the other samples predict. The deviation is a
     # robust one, and the larger of the whole series' and that of so many neighbours.
     outlier_deviations: float = 5.0
-    outlier_neighbourhood: int = 25
+    outlier_neighbourhood: int = 51
     # It is off by at least the first share of the spread. At most the second share are suspects.
     least_outlier: float = 1e-4
     most_outliers: float = 0.1
@@ -145,14 +158,20 @@ class DataSettings:
     gradual_share: float = 0.1
     # The longest trial has at least this many windows.
     fewest_windows: int = 16
+    # A range widens if it grows by this many standard deviations.
+    widening: float = 0.1
     # A run has diverged when it is this many standard deviations beyond the data.
     escape: float = 100.0
     # Solver steps that a candidate may take per sample, on coarse data and on resolved data.
     step_budgets: tuple[float, float] = (60.0, 12.0)
-    # Rows of the weak form. A shape constant is first looked for on a grid, then by Brent's steps.
+    # Rows of the weak form.
     regression_rows: int = 1500
+    # A shape constant is looked for on a grid. If its terms leave less than this share of the
+    # misfit there, so many of Brent's steps follow, down to this relative precision.
     shape_grid: int = 12
-    shape_steps: int = 9
+    shape_share: float = 0.5
+    shape_steps: int = 14
+    shape_precision: float = 1e-4
     # It is also tuned without the quadratic terms if, on the grid, it leaves less than this
     # multiple of their misfit.
     shape_promise: float = 10.0
@@ -214,6 +233,8 @@ class SeriesSettings:
     lags: int = 10
     false_alarm: float = 1e-4
     least_memory: float = 0.08
+    # Fewer samples than this are searched even if they show no such correlation.
+    fewest_for_white: int = 100
     # Process noise must gain this much deviance, beyond the BIC's price for its levels.
     process_price: float = 2.0
     # Newton steps for the noise levels: how many, the largest factor of one, and the least gain in
@@ -221,6 +242,8 @@ class SeriesSettings:
     noise_iterations: int = 12
     noise_stride: float = 10.0
     noise_resolution: float = 0.1
+    # In a long record, the least gain is this much for each number.
+    noise_resolution_each: float = 3e-5
     least_variance: float = 1e-12
     # Where both kinds compete, a level is reported if its relative error is below this.
     clear_level: float = 0.6
@@ -271,6 +294,14 @@ class SeriesSettings:
     in_stiff_windows: Plan = Plan(budget=5e6, reach=1, lookahead=120)
     in_filters: Plan = Plan(budget=1.5e7, reach=1, lookahead=120)
     on_all_data: Plan = Plan(budget=1e7, reach=0, lookahead=120)
+    # No free run is tried if misfit adds this share of the variance within a horizon, and a trial
+    # has so many windows.
+    hopeless_misfit: float = 0.2
+    hopeless_windows: int = 50
+    # Every model that the result offers is measured on all the data. Together they may take this
+    # many numbers, but there is always room for so many models.
+    front_numbers: float = 3e5
+    fewest_on_front: int = 6
     # The best so many models of the front move on to the next stage.
     carried: int = 2
     # A free run is sound if its start's error grows less than this, and if its loss is within
@@ -310,9 +341,8 @@ class NetworkSettings:
     nudge: float = 0.2
     # The share of those starts that follow the speed, since a brief transient holds much variance.
     by_speed: float = 0.3
-    # One in this many lies on the attractor; at most this share are starts that the user gave.
+    # One in this many lies on the attractor.
     late_every: int = 5
-    given_share: float = 0.75
     # Inputs that correlate more than this are shuffled apart.
     correlated: float = 0.5
     # Steps of all long runs together, and their share of the loss.
@@ -333,8 +363,14 @@ class NetworkSettings:
     # Steps of the runs on which a model must stay bounded: one long, and many from reserve starts.
     far_steps: int = 20_000
     reserve_steps: int = 40
-    # For target="output": steps over which a state's effect on later outputs is followed.
-    effect_steps: int = 20
+    # Steps of the runs to reproduce, from the network's own start and from each of many starts.
+    steps: int = 400
+    forecast_steps: int = 25
+    # Starts are many from the first number on. At most the second are used, and nudged by up to
+    # so many of their own standard deviations.
+    many_starts: int = 20
+    most_starts: int = 480
+    start_nudge: float = 0.4
     # Numbers of modes: the usual largest, and further ones that only the encoder sees. The
     # smallest holds this share of the variance; no mode with less than `least_energy` is kept.
     usual_modes: int = 10
@@ -403,6 +439,8 @@ class NetworkSettings:
     price: float = 10.0
     degree_price: float = 0.05
     exotic_price: float = 0.2
+    # A coordinate costs this share of a term.
+    coordinate_price: float = 0.5
     # Halving a loss is worth 0.7 terms as well, down to this loss.
     least_loss: float = 2e-3
     # A fit has converged when a step would gain less than this share of its loss.
@@ -430,9 +468,79 @@ class NetworkSettings:
     # forfeit this score. Under chaos, so many of the best models compete beside those of each size.
     wrong_fate: float = 200.0
     chaotic_finalists: int = 12
+    # The chosen terms are chosen again on so many halves of the runs, among so many further
+    # weights, at prices up to this factor higher and lower. What recurs may score this much worse.
+    resamples: int = 8
+    vote_iterations: int = 2
+    rival_weights: int = 12
+    price_range: float = 1.5
+    recurring_bonus: float = 10.0
     # The result offers at most this many models, each below this share of the last's error.
     front_size: int = 9
     front_step: float = 0.95
+
+
+@dataclass(frozen=True)
+class OutputSettings:
+    """For equations that are fitted to a network's output."""
+
+    # The weight of the balanced coordinates' own error beside the output's.
+    state_share: float = 0.1
+    # A stretch of a run whose error is above this share of the variance counts less and less.
+    outlier: float = 0.3
+    # Steps over which a state's effect on later outputs is followed.
+    effect_steps: int = 20
+    # Steps of all the trials or forecasts that are fitted, and of those to choose and to test by.
+    fitted_samples: int = 6000
+    # Many outputs are fitted through this many principal components.
+    components: int = 16
+    # The share of an output's error that is put down to the modes left out.
+    lost_to_modes: float = 0.5
+    # From many starts, the encoder sees at least this many modes.
+    encoder_width: int = 20
+    # A term of an output equation is worth its place if it explains this share of that output's
+    # variance, or this multiple of it if it is not linear. Beyond a few outputs it needs less.
+    readout_worth: float = 0.003
+    curve_price: float = 1.5
+    few_outputs: int = 3
+    most_readout_terms: int = 26
+    # The weight of the distance between attractors on trials, which end long before they get there.
+    fate_weight: float = 0.01
+    # Varied trials are so much slower, or stronger and weaker, and have this share of the loss.
+    slower: float = 1.5
+    stronger: float = 1.4
+    varied_runs: int = 18
+    varied_share: float = 0.1
+    # An input with more values than this is graded, and can be made stronger.
+    most_levels: int = 3
+    # The network is asked how inputs combine over so many steps from so many states. Terms are
+    # offered for a combination that has this share of all that the inputs do.
+    asked_steps: int = 6
+    asked_states: int = 48
+    asked_trials: int = 10
+    least_interaction: float = 0.005
+    # Coordinates are added until the error is below the first figure, or one more gains nothing and
+    # it is below the second. Above the third, no moves are tried before adding another.
+    enough: float = 0.018
+    fair: float = 0.035
+    hopeless: float = 0.1
+    # Levenberg-Marquardt steps for a linear and for a dense start, and the latter's most weights.
+    first_iterations: int = 4
+    dense_iterations: int = 6
+    most_dense_weights: int = 150
+    # So many dense fits are shrunk, if their loss is within this factor of the best one's. The
+    # models of the last few strengths are then refitted without the penalty.
+    shrunk_starts: int = 2
+    near_dense: float = 1.5
+    shrinkage: Shrinkage = Shrinkage()
+    kept_stages: int = 3
+    # Moves for each number of coordinates, and then for the best.
+    first_moves: Plan = Plan(
+        budget=3e7, reach=0, parents=1, lookahead=48, drops=1, swaps=1, adds=2, iterations=4
+    )
+    moves: Plan = Plan(
+        budget=2e8, reach=1, parents=2, lookahead=48, drops=1, swaps=1, adds=2, iterations=4
+    )
 
 
 @dataclass(frozen=True)
@@ -463,6 +571,7 @@ class Settings:
     data: DataSettings = DataSettings()
     series: SeriesSettings = SeriesSettings()
     network: NetworkSettings = NetworkSettings()
+    output: OutputSettings = OutputSettings()
     drift: DriftSettings = DriftSettings()
 
 

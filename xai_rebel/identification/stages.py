@@ -23,6 +23,7 @@ from xai_rebel.fitting.starts.guesses import Guesses
 from xai_rebel.identification.filtering import Filtering
 from xai_rebel.identification.noise import Weighed, weigh
 from xai_rebel.identification.objective import SeriesObjective
+from xai_rebel.identification.residuals import is_white
 from xai_rebel.identification.shooting import Shooting
 from xai_rebel.identification.weighting import Weighting
 
@@ -44,6 +45,9 @@ def empty_stage(objective: SeriesObjective, tolerated: float = 0.0) -> Stage:
 
 def train(samples: Samples, guesses: Guesses, rng: np.random.Generator) -> Found:
     """The whole search on the training samples. Each smooth input is also tried as a held one."""
+    if is_white(samples):
+        stage = _with_starts(empty_stage(_first_objective(samples, guesses)), guesses.empty()[None])
+        return Found(stage, _weighed(stage))
     settings, windowed = samples.settings.series, discover(samples, guesses, rng)
     found = tighten(windowed)
     for column in np.flatnonzero(samples.is_smooth):
@@ -74,6 +78,10 @@ def discover(samples: Samples, guesses: Guesses, rng: np.random.Generator) -> St
         report_progress("Searching thresholds", 0.25)
         stage = _thresholded(stage, objective, rng)
     report_progress("Adding and swapping terms", 0.5)
+    # On clean data, the truth may be a few terms of a close model that is too large to lead.
+    closest = int(stage.models.loss.argmin())
+    if closest and stage.models.loss[closest] < settings.solver_error:
+        [stage] = search.shrink([stage], [closest], settings.carry_iterations)
     return _improved(stage, settings.in_windows)
 
 
@@ -81,7 +89,7 @@ def tighten(windowed: Stage) -> Found:
     """Goes on with the objective that suits what the windows have left."""
     guesses, settings = windowed.objective.guesses, windowed.objective.settings.series
     stage, weighed = windowed, _weighed(windowed, settings.smaller_rivals)
-    if not weighed.is_random:
+    if not (weighed.is_random or _is_hopeless(Found(stage, weighed))):
         stage = _without_process_noise(windowed, weighed.is_misfit)
         if stage.best.keys != weighed.model.keys:
             weighed = _weighed(stage, settings.smaller_rivals, weighed)
@@ -113,7 +121,7 @@ def extend(source: Found, samples: Samples) -> Found:
         is_long = len(samples.values) > settings.most_searched and not source.weighed.is_misfit
         weighed = _weighed(stage) if is_long else None
         is_random = weighed is not None and weighed.is_random
-        stage = stage if is_random else _improved(stage, plan)
+        stage = stage if is_random or is_white(samples) else _improved(stage, plan)
     else:
         wider, best = _first_objective(samples, objective.guesses), source.stage.best[None]
         path = wider.paths_from(objective, best)[0]
@@ -197,10 +205,9 @@ def _tolerant(found: Found) -> Found:
 def _bounded(stage: Stage) -> Stage:
     """If the best model blows up where the data do not, adds the best bounded ones to be had."""
     objective, settings = stage.objective, stage.objective.settings.series
-    samples = objective.samples
-    if stage.best.loss < settings.solver_error or not samples.stays_in_range:
+    if stage.best.loss < settings.solver_error:
         return stage
-    if objective.is_bounded(stage.best[None], samples.guess[0])[0]:
+    if not objective.blows_up(stage.best[None], objective.samples.guess[0])[0]:
         return stage
     [stage] = search.shrink([stage], [0], settings.sketch_iterations)
     wary = replace(objective, must_stay_bounded=True)
@@ -235,6 +242,16 @@ def _on_more_data(source: Found, objective: Shooting, samples: Samples) -> Stage
         if len(stage := _carried(source.stage, replace(wider, stiffness=stiffness))):
             break
     return stage
+
+
+def _is_hopeless(windowed: Found) -> bool:
+    """Whether misfit adds up so fast, early in a trial, that no free run could follow the data."""
+    weighed, samples = windowed.weighed, windowed.stage.objective.samples
+    settings, longest = samples.settings.series, np.diff(samples.bounds).max()
+    if not weighed.is_misfit or longest < settings.hopeless_windows * samples.window:
+        return False
+    growth = weighed.filtered.growth(settings.windows_per_horizon * samples.window)
+    return growth[-1, : samples.measured].mean() > settings.hopeless_misfit
 
 
 def _is_exact(stage: Stage) -> bool:
