@@ -9,9 +9,9 @@ from xai_rebel.core.data_fit import fit_lines
 from xai_rebel.core.errors import InputError
 from xai_rebel.core.names import numbered
 from xai_rebel.explanation import wording
-from xai_rebel.explanation.measures import Measure, measures
 from xai_rebel.explanation.result import Explanation
 from xai_rebel.fitting.confirmation import describe_gap
+from xai_rebel.report.measures import Measure, measures
 from xai_rebel.report.typesetting import Row, typeset_definitions
 
 # More output equations than this are listed as text, in a fold.
@@ -28,6 +28,33 @@ def verdict(model: Explanation, is_chosen: bool) -> list[str]:
 
 def fidelity(model: Explanation) -> list[Measure]:
     return measures(model.fidelity, bool(model.system.input_names))
+
+
+def what_the_fit_saw(model: Explanation) -> str:
+    """Of the runs in the figures."""
+    if model.fidelity.where == "starts":
+        return "The fit has not seen these starts."
+    if model.system.input_names:
+        return "The fit has not seen these inputs."
+    return "The fit may have seen this run; the test runs below are harder."
+
+
+def firmness(model: Explanation) -> list[tuple[str, str, str]]:
+    """Each term's equation, text and firmness, the least firm first."""
+    return [(name, term, f"{share:.0%}") for share, name, term in _by_firmness(model)]
+
+
+def doubtful_terms(model: Explanation) -> list[str]:
+    rows = _by_firmness(model)
+    return [f"{term} in {name} ({share:.0%})" for share, name, term in rows if share < wording.FIRM]
+
+
+def _by_firmness(model: Explanation) -> list[tuple[float, str, str]]:
+    return sorted(
+        (share, name, term)
+        for name, terms in model.firmness.items()
+        for term, share in terms.items()
+    )
 
 
 def fates(model: Explanation, is_chosen: bool) -> list[str]:
