@@ -11,6 +11,7 @@ import torch
 
 import xai_rebel as rebel
 from xai_rebel import Equations
+from xai_rebel.core.names import numbered
 from xai_rebel.core.pod import Basis
 from xai_rebel.explanation.result import Reduced
 from xai_rebel.networks.plrnn import PLRNN
@@ -79,19 +80,80 @@ def test_the_page_leads_with_the_verdict_and_the_outputs(browser, explanation, p
     assert len(meanings) == len(browser.each(".measures dt")) > 5
 
 
+def changed(explanation, **parts):
+    """Only the chosen model, with these parts replaced and without the slow stability reports."""
+    model = replace(explanation.model, **parts)
+    return replace(explanation, front=(model,), chosen=0, network_stability=None)
+
+
+def test_each_measure_of_a_task_is_shown_and_explained(browser, explanation, tmp_path):
+    fidelity = replace(
+        explanation.fidelity,
+        target="output",
+        where="trials",
+        choices=0.899,
+        scores=(0.95, 0.5),
+        error_by_output=dict(zip("abcde", (0.01, 0.5, 0.02, 9.0, 0.03), strict=True)),
+        error_by_inputs={"slower": 0.25, "stronger": np.inf, "weaker": np.nan},
+    )
+    result = changed(explanation, fidelity=fidelity)
+    browser.open(write_report(result, tmp_path))
+    rows = browser.each(".measures div", "[...e.children].map(part => part.innerText)")
+    values = {name: value for name, value, meaning in rows if meaning.endswith(".")}
+    assert list(values) == [row[0] for row in rows]
+    assert rows[0][0] == "Held-out trials"
+    assert values["Choices at the end"] == "89% agree"
+    assert values["Your score"] == "0.95 for the network, 0.5 for the equations"
+    assert values["By output"] == "d: R² below -1, b: R² 0.50, e: R² 0.970, c: R² 0.980"
+    assert values["Changed inputs"] == "slower: R² 0.75, stronger: diverges"
+    assert "make only 89% of its choices" in browser.each(".verdict.sketch")[0]
+
+
+def test_terms_that_are_not_firm_are_named_without_a_click(browser, explanation, tmp_path):
+    weights = explanation.system.expansion.weights
+    shares = torch.ones_like(weights)
+    shares[weights[:, 1].nonzero()[0, 0], 1] = 0.25
+    result = changed(explanation, firmness=shares)
+    browser.open(write_report(result, tmp_path))
+    term = next(iter(result.firmness["x1"]))
+    assert browser.each(".firmness .notice")[0].endswith(f": {term} in x1 (25%).")
+    browser.click("summary", "How firm each term is")
+    assert browser.each(".firmness td[data-name=Firmness]") == ["25%"] + 5 * ["100%"]
+
+
+def test_no_channel_passes_for_a_coordinate(browser, saved, tmp_path):
+    """As after training on an array, whose columns are x0, x1 and so on."""
+    result = changed(saved("explanation"))
+    result.network.output_names = numbered("x", len(result.network.output_names))
+    browser.open(write_report(result, tmp_path))
+    axes = browser.each("figure:first-of-type .chart p:first-child")[:6]
+    labels = axes + browser.each(".heatmap:has(+ details) tbody th")
+    assert {label.split()[0] for label in labels} == {"output"}
+    assert re.search(r"\n  x0: output x\d+ ", str(result))
+
+
+def test_the_front_prints_as_a_short_table(explanation):
+    header, *rows = str(explanation.front).splitlines()
+    assert header.split()[:2] == ["terms", "variables"]
+    assert [int(row.split()[0]) for row in rows] == [one.system.size for one in explanation.front]
+    assert [k for k, row in enumerate(rows) if "(chosen)" in row] == [explanation.chosen]
+
+
 def test_a_picked_model_has_the_whole_page(browser, explanation, page, tmp_path):
     """All that shows is on that model's own page too, and none of the default's findings remain."""
-    other, parts = explanation.pick(3), "article :is(.verdict, .equations, dl, figure, pre)"
+    other, parts = explanation.pick(3), "article :is(.equations, dl, figure, pre)"
     browser.open(write_report(other, tmp_path))
     its_own = browser.each(parts, "e.outerHTML")
     browser.open(page)
     default = browser.each(parts, "e.outerHTML")
     browser.click(".picker label", "3")
     shown = browser.each(parts, "e.outerHTML")
-    assert len(shown) >= 6
+    assert len(shown) >= 5
     assert set(shown) <= set(its_own)
     assert not set(shown) & set(default)
-    assert browser.each(".verdict.sketch") == [other.trust]
+    verdict, caveat = browser.each(".verdict.sketch p")
+    assert verdict == other.trust
+    assert "fixed points were not compared" in caveat
     assert "Attribution" not in browser.each("h2")
     browser.click(".front label", "6 (default)")
     assert browser.each(parts, "e.outerHTML") == default
@@ -131,9 +193,7 @@ def test_loadings_reflect_how_far_a_coordinate_moves(browser, explanation, tmp_p
     )
     tables = []
     for one in (basis, rescaled):
-        model = replace(explanation.model, basis=one)
-        result = replace(explanation, front=(model,), chosen=0, network_stability=None)
-        browser.open(write_report(result, tmp_path))
+        browser.open(write_report(changed(explanation, basis=one), tmp_path))
         tables.append(cells_of(browser, ".heatmap:has(+ details) tbody tr")[:28])
     np.testing.assert_allclose(*tables, atol=1)
     x = basis.encode(explanation.runs.states[0]).numpy()

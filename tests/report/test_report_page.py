@@ -12,6 +12,8 @@ from typer.testing import CliRunner
 import xai_rebel as rebel
 from xai_rebel import Equations, InputError
 from xai_rebel.cli.main import app
+from xai_rebel.core import printing
+from xai_rebel.core.latex import to_latex
 from xai_rebel.files.saving import load
 from xai_rebel.report.equation_figures import front_figure, run_figure
 from xai_rebel.report.index import write_index
@@ -74,6 +76,13 @@ def test_typeset_equations_show_every_term():
     assert text_of("".join(nothing)) == "0"
 
 
+def test_a_map_has_the_same_digits_as_text_on_the_page_and_in_latex():
+    x, y = sympy.symbols("x y")
+    system = Equations.from_sympy({x: 0.987654 * x - 0.983567 * y, y: x}, [1, 1], kind="map")
+    texts = printing.lines(system)[0], text_of("".join(typeset(system)[0][1])), to_latex(system)
+    assert [re.findall(r"0\.\d+", text) for text in texts] == 3 * [["0.98765", "0.9836"]]
+
+
 def test_figures_show_the_data_and_admit_a_divergence(saved):
     fit, (x, y) = saved("fit"), sympy.symbols("x0 x1")
     truth, model = run_figure(fit).axes[1].lines
@@ -127,5 +136,5 @@ def test_a_driven_network_without_stability_reports_has_a_page(tmp_path):
     found = rebel.explain(network, inputs, modes=1, terms=linear, steps=30, stability=False)
     page = write_report(found, tmp_path).read_text(encoding="utf-8")
     assert 'class="verdict untrusted"' in page
-    assert "Held-out inputs" in page
+    assert "Held-out trials" in page
     assert found.network_fate.reason in text_of(page)

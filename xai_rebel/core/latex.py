@@ -41,7 +41,7 @@ def aligned(lefts: list[str], sides: list[printing.Sum], digits: int, is_map: bo
         lines = [""]
         for k, (weight, term) in enumerate(pairs):
             sign = "- " if weight < 0 else "+ " if k else ""
-            piece = sign + _weighted(abs(weight), term, digits, is_map)
+            piece = sign + _weighted(weight, term, digits, is_map)
             if lines[-1] and _width(lines[-1] + piece) > room:
                 lines.append("")
             lines[-1] += " " + piece
@@ -50,10 +50,11 @@ def aligned(lefts: list[str], sides: list[printing.Sum], digits: int, is_map: bo
 
 
 def _weighted(weight: float, term: sympy.Expr, digits: int, is_map: bool) -> str:
-    number = _number(f"{weight:.{printing.digits_for(weight, digits, is_map)}g}")
+    """Without its sign."""
+    number = _number(f"{abs(weight):.{printing.digits_for(weight, digits, is_map)}g}")
     if term == 1:
         return number
-    return _factor(term) if weight == 1 else rf"{number}\,{_factor(term)}"
+    return _factor(term) if abs(weight) == 1 else rf"{number}\,{_factor(term)}"
 
 
 @lru_cache(4096)

@@ -98,6 +98,15 @@ class Explanation(OnAFront[Reduced]):
         return printing.sums(self.model.output) if self.model.output else []
 
     @property
+    def output_labels(self) -> tuple[str, ...]:
+        return tuple(map(self.label_of, self.network.output_names))
+
+    def label_of(self, output: str) -> str:
+        """An output's name for reading, where it must not pass for a coordinate."""
+        is_clash = not set(self.network.output_names).isdisjoint(self.system.names)
+        return f"output {output}" if is_clash else output
+
+    @property
     def start(self) -> Tensor:
         """The coordinates at the beginning of a trial."""
         return self.system.start

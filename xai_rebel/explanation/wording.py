@@ -50,7 +50,8 @@ def describe(explanation: "Explanation") -> str:
     if channels := explanation.loadings.get("channels"):
         lines += ["", "Strongest loadings on the observed channels:"]
         for coordinate, loadings in channels.items():
-            strongest = sorted(loadings.items(), key=lambda pair: -abs(pair[1]))[:3]
+            pairs = ((explanation.label_of(name), value) for name, value in loadings.items())
+            strongest = sorted(pairs, key=lambda pair: -abs(pair[1]))[:3]
             lines.append(
                 f"  {coordinate}: " + ", ".join(f"{name} {value:+.2g}" for name, value in strongest)
             )
@@ -62,9 +63,7 @@ def output_lines(explanation: "Explanation") -> list[str]:
     output, names = explanation.model.output, explanation.system.names
     if output is None:
         return []
-    labels = getattr(explanation.network, "output_names", ()) or numbered(
-        "y", output.weights.shape[1]
-    )
+    labels = explanation.output_labels or numbered("y", output.weights.shape[1])
     pairs = zip(labels, printing.sums(output, printing.DIGITS), strict=True)
     lines = [f"{label} = {side}" for label, side in pairs]
     more = [f"and {len(lines) - OUTPUTS_SHOWN} more outputs"] * (len(lines) > OUTPUTS_SHOWN)

@@ -108,6 +108,8 @@ def loadings_map(explanation: Explanation, level: str = "units") -> Heatmap:
         raise InputError(f"There are no {level!r}: pass one of {list(explanation.loadings)}.")
     rows = explanation.loadings[level]
     labels = list(next(iter(rows.values())))
+    if level == "channels":
+        labels = list(map(explanation.label_of, labels))
     x = torch.cat([explanation.basis.encode(states) for states in explanation.runs.states])
     excursions = np.ptp(np.nanquantile(x.numpy(), [0.05, 0.95], axis=0), axis=0) / 2
     table = np.array([list(row.values()) for row in rows.values()]).T

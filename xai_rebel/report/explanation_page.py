@@ -21,9 +21,12 @@ SAMPLES = 64
 
 
 def verdict(model: Explanation, is_chosen: bool) -> list[str]:
-    """A second solver checks only the chosen model, since it is slow."""
-    gap = describe_gap(model.solver_gap) if is_chosen else []
-    return [model.trust, *fit_lines(model.network.data_fit), *gap]
+    """A stability report and a second solver take seconds, so only the chosen model gets them."""
+    fit = fit_lines(model.network.data_fit)
+    if is_chosen:
+        return [model.trust, *fit, *describe_gap(model.solver_gap)]
+    unchecked = "This model's fixed points were not compared with the network's."
+    return [_without_stability(model).trust, *fit, unchecked]
 
 
 def fidelity(model: Explanation) -> list[Measure]:
@@ -59,7 +62,11 @@ def _by_firmness(model: Explanation) -> list[tuple[float, str, str]]:
 
 def fates(model: Explanation, is_chosen: bool) -> list[str]:
     """Only the chosen model has a stability report to compare with the network's."""
-    return wording._fates(model if is_chosen else replace(model, network_stability=None))
+    return wording._fates(model if is_chosen else _without_stability(model))
+
+
+def _without_stability(model: Explanation) -> Explanation:
+    return replace(model, network_stability=None)
 
 
 def condition_lines(model: Explanation) -> list[str]:
@@ -101,5 +108,5 @@ def input_lines(model: Explanation) -> list[str]:
 
 def _outputs(model: Explanation) -> tuple[tuple[str, ...], list[printing.Sum]]:
     sides = printing.weighted_columns(model.model.output) if model.model.output else []
-    names = model.network.output_names or numbered("y", len(sides))
+    names = model.output_labels or numbered("y", len(sides))
     return names[: len(sides)], sides

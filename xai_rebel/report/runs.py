@@ -112,7 +112,7 @@ def of_outputs(explanation: Explanation, trial: int = 0, samples: int = MOST_SAM
     truth, ours = observed(network, states, inputs), ours.where(x[..., :1].isfinite(), torch.nan)
     return replace(
         runs,
-        names=network.output_names,
+        names=explanation.output_labels,
         time=runs.time[1:],
         truth=truth[0, 1:].numpy(),
         model_time=runs.time[1:],

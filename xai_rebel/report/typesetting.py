@@ -62,12 +62,13 @@ def _pieces(pairs: printing.Sum, digits: int, is_map: bool) -> list[Markup]:
     for weight, term in pairs:
         sign = "−" if weight < 0 else "+" if pieces else ""
         operator = f'<mo form="{"infix" if pieces else "prefix"}">{sign}</mo>' * bool(sign)
-        pieces.append(operator + _weighted(abs(weight), term, digits, is_map))
+        pieces.append(operator + _weighted(weight, term, digits, is_map))
     return [Markup(piece) for piece in pieces or ["<mn>0</mn>"]]
 
 
 def _weighted(weight: float, term: sympy.Expr, digits: int, is_map: bool) -> str:
-    places = printing.digits_for(weight, digits, is_map)
+    """Without its sign."""
+    places, weight = printing.digits_for(weight, digits, is_map), abs(weight)
     mantissa, _, power = f"{weight:.{places}g}".partition("e")
     text = f"<mn>{mantissa}</mn>"
     if power:
