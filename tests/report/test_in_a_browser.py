@@ -70,8 +70,13 @@ def cells_of(browser, selector):
     return np.array(browser.each(selector, "[...e.querySelectorAll('td')].map(c => +c.innerText)"))
 
 
-def test_the_page_leads_with_the_verdict_and_the_outputs(browser, explanation, page):
+def test_the_page_leads_with_the_mechanism_the_verdict_and_the_outputs(browser, explanation, page):
     browser.open(page)
+    [motif] = explanation.motifs
+    assert browser.each("article > :first-child p") == [
+        motif.text,
+        f"Tested on the network: {motif.test}",
+    ]
     assert browser.each(".verdict.trusted")[0] == explanation.trust
     first_screen = browser.each(".chart", "e.getBoundingClientRect().bottom < 768 && e.innerText")
     assert first_screen[0].split()[0] in explanation.network.output_names
@@ -132,11 +137,13 @@ def test_no_channel_passes_for_a_coordinate(browser, saved, tmp_path):
     assert re.search(r"\n  x0: output x\d+ ", str(result))
 
 
-def test_the_front_prints_as_a_short_table(explanation):
-    header, *rows = str(explanation.front).splitlines()
-    assert header.split()[:2] == ["terms", "variables"]
-    assert [int(row.split()[0]) for row in rows] == [one.system.size for one in explanation.front]
-    assert [k for k, row in enumerate(rows) if "(chosen)" in row] == [explanation.chosen]
+def test_the_worst_output_is_drawn_however_little_it_varies(browser, explanation, tmp_path):
+    network, run = explanation.network, explanation.runs.states[0]
+    quietest = network.output_names[network.observe(run[None])[0].std(0).argmin()]
+    errors = dict.fromkeys(network.output_names, 0.01) | {quietest: 0.6}
+    result = changed(explanation, fidelity=replace(explanation.fidelity, error_by_output=errors))
+    browser.open(write_report(result, tmp_path))
+    assert quietest in browser.each(".chart p:first-child")[:6]
 
 
 def test_a_picked_model_has_the_whole_page(browser, explanation, page, tmp_path):
@@ -155,6 +162,7 @@ def test_a_picked_model_has_the_whole_page(browser, explanation, page, tmp_path)
     assert verdict == other.trust
     assert "fixed points were not compared" in caveat
     assert "Attribution" not in browser.each("h2")
+    assert browser.each(".mechanism") == []
     browser.click(".front label", "6 (default)")
     assert browser.each(parts, "e.outerHTML") == default
 

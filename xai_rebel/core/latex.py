@@ -54,7 +54,7 @@ def _weighted(weight: float, term: sympy.Expr, digits: int, is_map: bool) -> str
     number = _number(f"{abs(weight):.{printing.digits_for(weight, digits, is_map)}g}")
     if term == 1:
         return number
-    return _factor(term) if abs(weight) == 1 else rf"{number}\,{_factor(term)}"
+    return _factor(term) if number == "1" else rf"{number}\,{_factor(term)}"
 
 
 @lru_cache(4096)

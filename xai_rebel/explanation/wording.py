@@ -164,7 +164,8 @@ def _fates(explanation: "Explanation") -> list[str]:
     ]
     if explanation.input is not None:
         usual = explanation.encode_inputs(explanation.input).numpy()
-        lines.insert(0, f"At the usual input, {np.round(usual, 4).tolist()}:")
+        held = ", ".join(map("{} = {:.3g}".format, explanation.system.input_names, usual))
+        lines.insert(0, f"At the usual input, {held}:")
     elif network.verdict == "divergent":
         lines.append("The equations explain only the part of its run before it leaves its range.")
     return lines + list(explanation.agreement.sentences[1:] if explanation.agreement else ())

@@ -30,13 +30,16 @@ def run_charts(
 
 
 def output_charts(explanation: Explanation) -> list[Chart]:
-    """The first trials, in the outputs that vary most. How well they are fitted plays no part."""
+    """The first trials, in the output that is fitted worst and in those that vary most."""
     count = min(len(explanation.network.output_names), PANELS)
     if not count:
         raise InputError("The network has no outputs: draw its states with run_figure.")
     trials = range(min(PANELS // count, len(explanation.runs)))
     each = [runs.of_outputs(explanation, trial, STEPS_SHOWN) for trial in trials]
     spread = np.vstack([one.truth for one in each]).std(0)
+    if errors := explanation.fidelity.error_by_output:
+        worst = max(errors, key=errors.__getitem__)
+        spread[explanation.network.output_names.index(worst)] = np.inf
     shown = np.sort(np.argsort(-spread, kind="stable")[:count])
     charts = []
     for output in shown:

@@ -68,15 +68,15 @@ def _pieces(pairs: printing.Sum, digits: int, is_map: bool) -> list[Markup]:
 
 def _weighted(weight: float, term: sympy.Expr, digits: int, is_map: bool) -> str:
     """Without its sign."""
-    places, weight = printing.digits_for(weight, digits, is_map), abs(weight)
-    mantissa, _, power = f"{weight:.{places}g}".partition("e")
+    number = f"{abs(weight):.{printing.digits_for(weight, digits, is_map)}g}"
+    mantissa, _, power = number.partition("e")
     text = f"<mn>{mantissa}</mn>"
     if power:
         text += f"<mo>×</mo><msup><mn>10</mn><mn>{str(int(power)).replace('-', '−')}</mn></msup>"
     if term == 1:
         return text
     factor = f"<mrow><mo>(</mo>{_mathml(term)}<mo>)</mo></mrow>" if term.is_Add else _mathml(term)
-    return factor if weight == 1 else f'{text}<mspace width="0.2em"></mspace>{factor}'
+    return factor if number == "1" else f'{text}<mspace width="0.2em"></mspace>{factor}'
 
 
 @lru_cache(4096)
