@@ -22,9 +22,11 @@ from xai_rebel.core.pod import Basis
 from xai_rebel.core.system import System
 from xai_rebel.core.trajectories import Trajectories
 from xai_rebel.explanation import wording
+from xai_rebel.explanation.directions import Directions
 from xai_rebel.explanation.fidelity import Fidelity
 from xai_rebel.explanation.second_opinion import SecondOpinion, second_opinion
 from xai_rebel.explanation.target import observed
+from xai_rebel.explanation.verdict import Verdict
 from xai_rebel.fitting.confirmation import solver_gap
 from xai_rebel.networks.network import led_to
 from xai_rebel.networks.prediction import predict_states
@@ -44,6 +46,20 @@ class Reduced:
     fate: LongRun
     # The network's outputs from the coordinates after a step and the input of that step.
     output: Expansion | None = None
+    # `(term, equation)`, for the model that was chosen: the share of resamples that keep a weight.
+    firmness: Tensor | None = None
+
+    def firmness_by_term(self) -> dict[str, dict[str, float]]:
+        if self.firmness is None:
+            return {}
+        expansion, table = self.system.expansion, self.firmness
+        return {
+            name: {
+                printing.term_text(expansion.library.terms[k]): float(table[k, equation])
+                for k in expansion.weights[:, equation].nonzero()[:, 0].tolist()
+            }
+            for equation, name in enumerate(self.system.names)
+        }
 
     @property
     def held_out_error(self) -> float:
@@ -52,7 +68,8 @@ class Reduced:
     def to_dict(self) -> dict[str, Any]:
         outputs = printing.sums(self.output) if self.output else []
         parts = {"basis": self.basis, "fidelity": self.fidelity, "fate": self.fate}
-        return plain(parts | {"start": self.system.start, "outputs": outputs})
+        more = {"start": self.system.start, "outputs": outputs, "firmness": self.firmness_by_term()}
+        return plain(parts | more)
 
 
 @dataclass(frozen=True, repr=False)
@@ -70,7 +87,7 @@ class Explanation(OnAFront[Reduced]):
     network_stability: Stability | None
     input: Tensor | None
     runs: Trajectories
-    directions: Tensor | None = None
+    directions: Directions | None = None
 
     @property
     def outputs(self) -> list[str]:
@@ -87,12 +104,11 @@ class Explanation(OnAFront[Reduced]):
         """`(channel or token, input)`: the equations' input is u @ it, or the token's row."""
         if self.directions is None:
             return torch.eye(len(self.system.input_names), dtype=torch.float64)
-        table = self.network.token_table()
-        return self.directions if table is None else table @ self.directions
+        return self.directions.matrix if self.directions.values is None else self.directions.values
 
     def encode_inputs(self, inputs: Tensor) -> Tensor:
         """From the network's `(..., input)` to the equations'."""
-        return inputs if self.directions is None else inputs @ self.directions.to(inputs)
+        return inputs if self.directions is None else self.directions(inputs)
 
     @property
     def reduced_runs(self) -> Trajectories:
@@ -116,12 +132,25 @@ class Explanation(OnAFront[Reduced]):
 
     @property
     def trust_level(self) -> TrustLevel:
-        return wording.trust_level(self.fidelity, self.network_fate, self.model.fate)
+        return self._judged(None).level
 
     @property
     def trust(self) -> str:
-        """One sentence on whether to trust the equations."""
-        return wording.trust(self.fidelity, self.network_fate, self.model.fate)
+        """Whether and where to trust the equations, and what they miss."""
+        network, equations = self.network_stability, self.equations_stability
+        if network and equations and self.agreement:
+            return str(self._judged((network, equations, self.agreement)))
+        return str(self._judged(None))
+
+    def _judged(self, reports: tuple[Stability, Stability, Agreement] | None) -> Verdict:
+        fates = self.network_fate.verdict, self.model.fate.verdict
+        lacks_inputs = self.input is None and bool(self.network.input_names)
+        return Verdict(self.fidelity, fates, reports, lacks_inputs)
+
+    @property
+    def firmness(self) -> dict[str, dict[str, float]]:
+        """By coordinate and term, the share of resamples that keep it. Empty after `pick`."""
+        return self.model.firmness_by_term()
 
     @cached_property
     def solver_gap(self) -> float | None:

@@ -77,6 +77,19 @@ class Plan:
 
 
 @dataclass(frozen=True)
+class Shrinkage:
+    """One gradual pruning."""
+
+    # The penalty's λ at each stage, and the Levenberg-Marquardt steps of a stage...
+    strengths: tuple[float, ...] = (3e-5, 1e-4, 2e-4, 4e-4, 8e-4)
+    iterations: int = 4
+    # ...unless one gains less than this share of the loss.
+    gain: float = 0.005
+    # A weight has faded when it moves the runs by less than this share of their variance.
+    negligible: float = 1e-4
+
+
+@dataclass(frozen=True)
 class Rounds:
     """The extent of one search over thresholds."""
 
@@ -310,9 +323,8 @@ class NetworkSettings:
     nudge: float = 0.2
     # The share of those starts that follow the speed, since a brief transient holds much variance.
     by_speed: float = 0.3
-    # One in this many lies on the attractor; at most this share are starts that the user gave.
+    # One in this many lies on the attractor.
     late_every: int = 5
-    given_share: float = 0.75
     # Inputs that correlate more than this are shuffled apart.
     correlated: float = 0.5
     # Steps of all long runs together, and their share of the loss.
@@ -333,8 +345,14 @@ class NetworkSettings:
     # Steps of the runs on which a model must stay bounded: one long, and many from reserve starts.
     far_steps: int = 20_000
     reserve_steps: int = 40
-    # For target="output": steps over which a state's effect on later outputs is followed.
-    effect_steps: int = 20
+    # Steps of the runs to reproduce, from the network's own start and from each of many starts.
+    steps: int = 400
+    forecast_steps: int = 25
+    # Starts are many from the first number on. At most the second are used, and nudged by up to
+    # so many of their own standard deviations.
+    many_starts: int = 20
+    most_starts: int = 480
+    start_nudge: float = 0.4
     # Numbers of modes: the usual largest, and further ones that only the encoder sees. The
     # smallest holds this share of the variance; no mode with less than `least_energy` is kept.
     usual_modes: int = 10
@@ -403,6 +421,8 @@ class NetworkSettings:
     price: float = 10.0
     degree_price: float = 0.05
     exotic_price: float = 0.2
+    # A coordinate costs this share of a term.
+    coordinate_price: float = 0.5
     # Halving a loss is worth 0.7 terms as well, down to this loss.
     least_loss: float = 2e-3
     # A fit has converged when a step would gain less than this share of its loss.
@@ -430,9 +450,78 @@ class NetworkSettings:
     # forfeit this score. Under chaos, so many of the best models compete beside those of each size.
     wrong_fate: float = 200.0
     chaotic_finalists: int = 12
+    # The chosen terms are chosen again on so many halves of the runs, among so many further
+    # weights, at prices up to this factor higher and lower. What recurs may score this much worse.
+    resamples: int = 8
+    rival_weights: int = 12
+    price_range: float = 1.5
+    recurring_bonus: float = 10.0
     # The result offers at most this many models, each below this share of the last's error.
     front_size: int = 9
     front_step: float = 0.95
+
+
+@dataclass(frozen=True)
+class OutputSettings:
+    """For equations that are fitted to a network's output."""
+
+    # The weight of the balanced coordinates' own error beside the output's.
+    state_share: float = 0.1
+    # A stretch of a run whose error is above this share of the variance counts less and less.
+    outlier: float = 0.3
+    # Steps over which a state's effect on later outputs is followed.
+    effect_steps: int = 20
+    # Steps of all the trials or forecasts that are fitted, and of those to choose and to test by.
+    fitted_samples: int = 6000
+    # Many outputs are fitted through this many principal components.
+    components: int = 16
+    # The share of an output's error that is put down to the modes left out.
+    lost_to_modes: float = 0.5
+    # From many starts, the encoder sees at least this many modes.
+    encoder_width: int = 20
+    # A term of an output equation is worth its place if it explains this share of that output's
+    # variance, or this multiple of it if it is not linear. Beyond a few outputs it needs less.
+    readout_worth: float = 0.003
+    curve_price: float = 1.5
+    few_outputs: int = 3
+    most_readout_terms: int = 26
+    # The weight of the distance between attractors on trials, which end long before they get there.
+    fate_weight: float = 0.01
+    # Varied trials are so much slower, or stronger and weaker, and have this share of the loss.
+    slower: float = 1.5
+    stronger: float = 1.4
+    varied_runs: int = 18
+    varied_share: float = 0.1
+    # An input with more values than this is graded, and can be made stronger.
+    most_levels: int = 3
+    # The network is asked how inputs combine over so many steps from so many states. Terms are
+    # offered for a combination that has this share of all that the inputs do.
+    asked_steps: int = 6
+    asked_states: int = 48
+    asked_trials: int = 10
+    least_interaction: float = 0.005
+    # Coordinates are added until the error is below the first figure, or one more gains nothing and
+    # it is below the second. Above the third, no moves are tried before adding another.
+    enough: float = 0.018
+    fair: float = 0.035
+    hopeless: float = 0.1
+    # Levenberg-Marquardt steps for a linear and for a dense start, and the latter's most weights.
+    first_iterations: int = 4
+    dense_iterations: int = 6
+    most_dense_weights: int = 150
+    # So many dense fits are shrunk, if their loss is within this factor of the best one's. The
+    # models of the last few strengths are then refitted without the penalty.
+    shrunk_starts: int = 2
+    near_dense: float = 1.5
+    shrinkage: Shrinkage = Shrinkage()
+    kept_stages: int = 3
+    # Moves for each number of coordinates, and then for the best.
+    first_moves: Plan = Plan(
+        budget=3e7, reach=0, parents=1, lookahead=48, drops=1, swaps=1, adds=2, iterations=4
+    )
+    moves: Plan = Plan(
+        budget=2e8, reach=1, parents=2, lookahead=48, drops=1, swaps=1, adds=2, iterations=4
+    )
 
 
 @dataclass(frozen=True)
@@ -463,6 +552,7 @@ class Settings:
     data: DataSettings = DataSettings()
     series: SeriesSettings = SeriesSettings()
     network: NetworkSettings = NetworkSettings()
+    output: OutputSettings = OutputSettings()
     drift: DriftSettings = DriftSettings()
 
 
