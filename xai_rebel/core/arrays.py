@@ -43,6 +43,15 @@ def empty(device: torch.device | None, *shape: int) -> Array:
     return torch.empty(shape, dtype=torch.float64, device=device)
 
 
+def reuse_freed_memory() -> None:
+    """Keeps glibc from returning each large temporary to the system, to be faulted in again.
+
+    Having freed a block of up to 32 MiB, it holds on to blocks of that size (see the dynamic
+    threshold in mallopt(3)). The block is never touched, so this costs nothing anywhere.
+    """
+    np.empty(2**25 - 2**16, np.uint8)
+
+
 def triangle_of(matrix: Array) -> np.ndarray:
     """R of the QR factorisation, on the host: few rows with the same inner products of columns."""
     if isinstance(matrix, Tensor):

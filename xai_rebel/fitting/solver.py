@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from xai_rebel.core.arrays import reuse_freed_memory
 from xai_rebel.core.device import device_for, fitting
 from xai_rebel.core.threads import in_threads
 from xai_rebel.fitting.objective import Linearisation, Loss
@@ -43,6 +44,7 @@ def refit(
 
     Blocks never mix problems and do not depend on the number of threads, so neither does a result.
     """
+    reuse_freed_memory()
     population = Population.of(starts)
     is_active, work = population.is_present, np.zeros(len(tasks))
     damping = is_active * np.array([[task.objective.first_damping] for task in tasks])
