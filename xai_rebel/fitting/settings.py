@@ -148,7 +148,7 @@ class DataSettings:
     # An outlier lies this many deviations from what the other samples predict. The deviation is a
     # robust one, and the larger of the whole series' and that of so many neighbours.
     outlier_deviations: float = 5.0
-    outlier_neighbourhood: int = 25
+    outlier_neighbourhood: int = 51
     # It is off by at least the first share of the spread. At most the second share are suspects.
     least_outlier: float = 1e-4
     most_outliers: float = 0.1
@@ -158,14 +158,20 @@ class DataSettings:
     gradual_share: float = 0.1
     # The longest trial has at least this many windows.
     fewest_windows: int = 16
+    # A range widens if it grows by this many standard deviations.
+    widening: float = 0.1
     # A run has diverged when it is this many standard deviations beyond the data.
     escape: float = 100.0
     # Solver steps that a candidate may take per sample, on coarse data and on resolved data.
     step_budgets: tuple[float, float] = (60.0, 12.0)
-    # Rows of the weak form. A shape constant is first looked for on a grid, then by Brent's steps.
+    # Rows of the weak form.
     regression_rows: int = 1500
+    # A shape constant is looked for on a grid. If its terms leave less than this share of the
+    # misfit there, so many of Brent's steps follow, down to this relative precision.
     shape_grid: int = 12
-    shape_steps: int = 9
+    shape_share: float = 0.5
+    shape_steps: int = 14
+    shape_precision: float = 1e-4
     # It is also tuned without the quadratic terms if, on the grid, it leaves less than this
     # multiple of their misfit.
     shape_promise: float = 10.0
@@ -227,6 +233,8 @@ class SeriesSettings:
     lags: int = 10
     false_alarm: float = 1e-4
     least_memory: float = 0.08
+    # Fewer samples than this are searched even if they show no such correlation.
+    fewest_for_white: int = 100
     # Process noise must gain this much deviance, beyond the BIC's price for its levels.
     process_price: float = 2.0
     # Newton steps for the noise levels: how many, the largest factor of one, and the least gain in
@@ -234,6 +242,8 @@ class SeriesSettings:
     noise_iterations: int = 12
     noise_stride: float = 10.0
     noise_resolution: float = 0.1
+    # In a long record, the least gain is this much for each number.
+    noise_resolution_each: float = 3e-5
     least_variance: float = 1e-12
     # Where both kinds compete, a level is reported if its relative error is below this.
     clear_level: float = 0.6
@@ -284,6 +294,14 @@ class SeriesSettings:
     in_stiff_windows: Plan = Plan(budget=5e6, reach=1, lookahead=120)
     in_filters: Plan = Plan(budget=1.5e7, reach=1, lookahead=120)
     on_all_data: Plan = Plan(budget=1e7, reach=0, lookahead=120)
+    # No free run is tried if misfit adds this share of the variance within a horizon, and a trial
+    # has so many windows.
+    hopeless_misfit: float = 0.2
+    hopeless_windows: int = 50
+    # Every model that the result offers is measured on all the data. Together they may take this
+    # many numbers, but there is always room for so many models.
+    front_numbers: float = 3e5
+    fewest_on_front: int = 6
     # The best so many models of the front move on to the next stage.
     carried: int = 2
     # A free run is sound if its start's error grows less than this, and if its loss is within
@@ -453,6 +471,7 @@ class NetworkSettings:
     # The chosen terms are chosen again on so many halves of the runs, among so many further
     # weights, at prices up to this factor higher and lower. What recurs may score this much worse.
     resamples: int = 8
+    vote_iterations: int = 2
     rival_weights: int = 12
     price_range: float = 1.5
     recurring_bonus: float = 10.0
