@@ -17,7 +17,6 @@ from cohort import perturbed_fmri
 from common import header, row
 from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves
-from xai_rebel.explanation.answers import Answers
 
 from xai_rebel.batch.task import explain_file
 from xai_rebel.core import cuda, device
@@ -25,6 +24,7 @@ from xai_rebel.core.arrays import triangle_of
 from xai_rebel.core.distances import sinkhorn
 from xai_rebel.core.launch import launch, mapped
 from xai_rebel.core.pod import pod
+from xai_rebel.explanation.answers import Answers
 from xai_rebel.explanation.frames import normal_equations
 from xai_rebel.explanation.latent import Latent
 from xai_rebel.fitting import solver
