@@ -6,6 +6,7 @@ from functools import cache
 from importlib import import_module
 from types import FunctionType
 from typing import Any
+from unittest.mock import patch
 
 import numpy as np
 import torch
@@ -19,6 +20,9 @@ from xai_rebel.core.launch import mapped
 from xai_rebel.core.teams import Workspace
 
 cuda: Any = import_module("numba.cuda")  # its type hints do not describe device code
+# numba-cuda 0.30 cannot compile without this alias, which NumPy 2.5 has dropped (its issue 907).
+with patch.object(np, "row_stack", np.vstack, create=True):
+    import_module("numba.cuda.np.arrayobj")
 # A block is one team, or a warp of teams of one. The largest leaves each thread all its registers.
 WARP, LARGEST_TEAM = 32, 256
 # More threads than a card holds at once would only take more workspace.
