@@ -8,6 +8,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from xai_rebel.analysis.by_condition import StabilityByCondition
 from xai_rebel.analysis.comparison import Agreement, compare
 from xai_rebel.analysis.stability import Stability, stability, unlisted_fixed_points
 from xai_rebel.analysis.verdict import LongRun
@@ -15,6 +16,7 @@ from xai_rebel.core import printing
 from xai_rebel.core.data_fit import fit_entries
 from xai_rebel.core.distances import spread_out
 from xai_rebel.core.equations import Equations
+from xai_rebel.core.errors import InputError
 from xai_rebel.core.expansion import Expansion
 from xai_rebel.core.front import OnAFront, TrustLevel
 from xai_rebel.core.plain import plain
@@ -24,6 +26,8 @@ from xai_rebel.core.trajectories import Trajectories
 from xai_rebel.explanation import wording
 from xai_rebel.explanation.directions import Directions
 from xai_rebel.explanation.fidelity import Fidelity
+from xai_rebel.explanation.motifs.finding import claims, is_confirmed
+from xai_rebel.explanation.motifs.motif import Motif
 from xai_rebel.explanation.second_opinion import SecondOpinion, second_opinion
 from xai_rebel.explanation.target import observed
 from xai_rebel.explanation.verdict import Verdict
@@ -80,6 +84,7 @@ class Explanation(OnAFront[Reduced]):
     the commonest if they are one-hot.
     `runs` are test runs of the network, which the fit has not seen if the network is driven.
     If the inputs were reduced, `directions` takes those of the network to those of the equations.
+    `conditions` holds a driven network's attractors in each condition of its task.
     """
 
     network: System
@@ -88,11 +93,21 @@ class Explanation(OnAFront[Reduced]):
     input: Tensor | None
     runs: Trajectories
     directions: Directions | None = None
+    conditions: StabilityByCondition | None = None
 
     @property
     def outputs(self) -> list[str]:
         """Each output in the coordinates after a step and the inputs of that step."""
         return printing.sums(self.model.output) if self.model.output else []
+
+    @property
+    def output_labels(self) -> tuple[str, ...]:
+        return tuple(map(self.label_of, self.network.output_names))
+
+    def label_of(self, output: str) -> str:
+        """An output's name for reading, where it must not pass for a coordinate."""
+        is_clash = not set(self.network.output_names).isdisjoint(self.system.names)
+        return f"output {output}" if is_clash else output
 
     @property
     def start(self) -> Tensor:
@@ -169,6 +184,13 @@ class Explanation(OnAFront[Reduced]):
         held = None if self.input is None else self.encode_inputs(self.input)
         return stability(self.system, held, self.seed, visited=encoded)
 
+    @cached_property
+    def equations_conditions(self) -> StabilityByCondition | None:
+        """The equations' attractors in the same conditions, from the same starts."""
+        if self.conditions is None:
+            return None
+        return self.conditions.repeated_on(self.system, self.basis.encode, self.encode_inputs)
+
     def cross_checked(self, visited: Tensor | None) -> "Explanation":
         """With the network's report made again, if the equations lead to fixed points it lacks."""
         report = self.network_stability
@@ -193,6 +215,19 @@ class Explanation(OnAFront[Reduced]):
         )
         network = replace(self.network_stability, spread=spread)
         return compare(network, self.equations_stability, self.basis.decode)
+
+    @cached_property
+    def motifs(self) -> tuple[Motif, ...]:
+        """What the equations' parts do, as far as interventions on the network confirm it.
+
+        There are none without stability reports, or for a network whose code was not saved.
+        """
+        if self.network_stability is None or self.trust_level == "untrusted":
+            return ()
+        try:
+            return tuple(filter(is_confirmed, claims(self)))
+        except InputError:
+            return ()
 
     @cached_property
     def loadings(self) -> dict[str, dict[str, dict[str, float]]]:
@@ -247,7 +282,9 @@ class Explanation(OnAFront[Reduced]):
             "equations": self.equations_stability,
             "agreement": self.agreement,
         }
+        by_condition = {"network": self.conditions, "equations": self.equations_conditions}
         return super().to_dict() | {
+            "motifs": plain([motif.to_dict() for motif in self.motifs]),
             "trust": self.trust,
             "trust_level": self.trust_level,
             **fit_entries(self.network.data_fit),
@@ -261,6 +298,7 @@ class Explanation(OnAFront[Reduced]):
             "input": plain(self.input),
             "loadings": plain(self.loadings),
             "stability": {name: report and report.to_dict() for name, report in reports.items()},
+            "conditions": {name: one and one.to_dict() for name, one in by_condition.items()},
         }
 
     def __str__(self) -> str:
