@@ -232,6 +232,15 @@ def test_names_stay_text_in_a_spreadsheet_and_on_the_page(scripted, out):
     assert "<script>.json" not in (out / "index.html").read_text()
 
 
+@pytest.mark.skipif(sys.platform != "linux", reason="Other systems have no such names")
+def test_a_name_that_is_not_utf_8_does_not_stop_the_batch(scripted, out):
+    name = os.fsdecode(b"M\xfcller")
+    result = explain_all(scripted(**{name: {"bad": "Broken."}}, b={}), out, workers=1)
+    assert statuses(out) == ["failed", "ok"]
+    assert result.to_dict()["summary"][0]["file"] == f"{name}.json"
+    assert "ller.json: Broken." in str(result)
+
+
 @pytest.mark.parametrize(
     ("options", "cause"),
     [

@@ -42,6 +42,8 @@ class Remote(torch.Tensor):
         kwargs = kwargs or {}
         if function.overloadpacket is aten.to:  # It arrives whole from within a dispatch mode.
             return function.decompose(*args, **kwargs)
+        if function is aten._unsafe_view.default:  # It shares memory without saying so.
+            return args[0].view(args[1])
         operands = tree_leaves((args[::2] if function in INDEXING else args, kwargs))
         if function not in COPIES and any(type(x) is torch.Tensor and x.ndim for x in operands):
             raise RuntimeError(f"Expected all tensors to be on the same device in {function}")

@@ -23,6 +23,7 @@ TASK = "xai_rebel.batch.task:explain_file"
 TIME_LIMIT, LONGEST_LIMIT = 1800.0, 1e7
 
 
+@pd.option_context("mode.string_storage", "python")  # Arrow refuses file names that are not UTF-8.
 def explain_all(
     folder: str | PathLike[str],
     out: str | PathLike[str],

@@ -61,8 +61,7 @@ class Ledger:
         reasons = rows.pop("reason") if "reason" in rows else None
         rows = rows.assign(reason=reasons, page=pages.where(has_page))
         summary = pd.concat([self.labels, rows], axis=1).rename_axis("file").reset_index()
-        summary = summary.convert_dtypes(convert_string=False)
-        return Cohort(self.out, summary, self._reused, self._seconds)
+        return Cohort(self.out, summary.convert_dtypes(), self._reused, self._seconds)
 
     def _needs_work(self, name: str, blank: Job) -> bool:
         if not (job := self._read(name, blank)):
