@@ -34,10 +34,11 @@ def test_a_measured_time_series(follow, data, tmp_path):
     assert hares[1, -12:].max() < 0.8 * hares[0, -12:].max()
 
 
-def test_your_own_task_network(follow):
+def test_your_own_task_network(follow, tmp_path):
     found = follow("tutorial_network.md")
     explanation = found["explanation"]
     assert (explanation.trust_level, len(explanation.system.names)) == ("trusted", 1)
     assert "store*value" in explanation.equations[0]
+    assert "store is a gate" in (tmp_path / "results" / "report.html").read_text(encoding="utf-8")
     assert found["attribution"].relevant["equations"] == ("value", "store")
     assert found["network_output"][0, -1] < 0.5 * found["equations_output"][0, -1]

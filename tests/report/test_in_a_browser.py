@@ -13,6 +13,8 @@ import xai_rebel as rebel
 from xai_rebel import Equations
 from xai_rebel.core.names import numbered
 from xai_rebel.core.pod import Basis
+from xai_rebel.explanation.interventions import Effect
+from xai_rebel.explanation.motifs.motif import Motif
 from xai_rebel.explanation.result import Reduced
 from xai_rebel.networks.plrnn import PLRNN
 from xai_rebel.report.page import write_report
@@ -27,7 +29,10 @@ RIGHT_EDGE = "e.getBoundingClientRect().right"
 
 @pytest.fixture(scope="module")
 def explanation(saved):
-    return saved("explanation")
+    """With a motif, as if it had been found and kept."""
+    result, test = saved("explanation"), Effect("Pushing <x0>", 0.5, 0.4, 0.04)
+    vars(result)["motifs"] = (Motif("oscillator", ("x0", "x1"), "x0 and x1 oscillate.", test),)
+    return result
 
 
 @pytest.fixture(scope="module")

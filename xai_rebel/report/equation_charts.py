@@ -39,7 +39,7 @@ def output_charts(explanation: Explanation) -> list[Chart]:
     spread = np.vstack([one.truth for one in each]).std(0)
     if errors := explanation.fidelity.error_by_output:
         worst = max(errors, key=errors.__getitem__)
-        spread[explanation.network.output_names.index(worst)] = np.inf
+        spread[[name == worst for name in explanation.network.output_names]] = np.inf
     shown = np.sort(np.argsort(-spread, kind="stable")[:count])
     charts = []
     for output in shown:
