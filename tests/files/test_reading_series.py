@@ -253,7 +253,7 @@ def test_pickles_and_oversized_files_are_refused_unread(tmp_path):
 
 def test_other_peoples_series(data):
     folder = data / "series"
-    fmri = pd.read_csv(folder / "resting_fmri.csv", float_precision="round_trip")
+    fmri = pd.read_csv(folder / "resting_fmri.csv")
     ball = np.loadtxt(folder / "ball_drop.csv", delimiter=",")
     neuron = np.loadtxt(folder / "fitzhugh_nagumo.csv", delimiter=",", skiprows=1)
     pelts = np.loadtxt(folder / "lynx_hare.csv", delimiter=",", skiprows=3)

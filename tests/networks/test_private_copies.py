@@ -1,5 +1,6 @@
 """However a model refers to itself, only a copy of it is run."""
 
+import collections
 import functools
 import logging
 import threading
@@ -63,6 +64,27 @@ def by_decorator(model):
     return torch.no_grad()(lambda h: model.counted(h))
 
 
+class Slotted:
+    __slots__ = "read", "unset"
+
+
+Pair = collections.namedtuple("Pair", "first second")
+
+
+def held_in(wrap, unwrap):
+    def make(model):
+        model.held = wrap(lambda h: model.counted(h))
+        return lambda h: unwrap(model.held)(h)
+
+    return make
+
+
+def slotted(read):
+    holder = Slotted()
+    holder.read = read
+    return holder
+
+
 READERS = {
     "closure": lambda m: lambda h: m.counted(h),
     "default": lambda m: lambda h, self=m: self.counted(h),
@@ -80,6 +102,11 @@ READERS = {
     "helper": by_helper,
     "method of a list": by_list_method,
     "decorator": by_decorator,
+    "tuples": held_in(lambda f: (1, Pair(2, f)), lambda held: held[1].second),
+    "containers": held_in(lambda f: {0: collections.deque([f])}, lambda held: held[0][0]),
+    "set": held_in(lambda f: {f}, lambda held: next(iter(held))),
+    "slots": held_in(slotted, lambda held: held.read),
+    "keyword of a partial": held_in(lambda f: functools.partial(dict, f=f), lambda p: p()["f"]),
 }
 
 
@@ -146,9 +173,8 @@ def test_derived_weights_are_copied(normed):
     assert layer.weight.dtype == torch.float32
 
 
-@pytest.mark.filterwarnings("ignore::DeprecationWarning")
-def test_a_model_may_hold_its_training_and_a_scripted_part():
-    model, x = Model(lambda m: torch.jit.script(nn.Linear(4, 1))), torch.randn(3, 9, 2)
+def test_a_model_may_hold_its_training():
+    model, x = Model(lambda m: nn.Linear(4, 1)), torch.randn(3, 9, 2)
     model.loader = torch.utils.data.DataLoader([x])
     model.optimiser = torch.optim.Adam(model.parameters())
     model.thread = threading.Thread(target=model.counted)

@@ -136,7 +136,7 @@ def _spread_over(reduced: Reduction, seeds: np.ndarray, rng: np.random.Generator
     """States in all of a low-rank network's directions, from inside the seeds to far beyond."""
     known = reduced.coordinates(seeds)
     count = SEEDS_PER_RANK * min(reduced.size, 4)
-    radii = max(abs(known).max(), 1.0) * np.geomspace(0.01, 30, count)[:, None]
+    radii = abs(known).max(initial=1.0) * np.geomspace(0.01, 30, count)[:, None]
     return reduced.states(known.mean(0) + radii * rng.normal(size=(count, reduced.size)))
 
 

@@ -27,7 +27,7 @@ class Similarity:
     profiles: np.ndarray
     motifs: tuple[tuple[str, ...] | None, ...]
 
-    @cached_property
+    @property
     def distances(self) -> pd.DataFrame:
         """The root mean square difference of two profiles, which is a metric."""
         points = self._points.mean(1) - self._points.mean((0, 1))

@@ -150,7 +150,8 @@ def _drives(graph: "Graph") -> list[str]:
     if graph.standard_error is None or graph.in_equations is None:
         return []  # a file from before they were measured on the network
     sizes = np.where(abs(graph.mean) > SURE * graph.standard_error, abs(graph.mean), 0.0)
-    sizes[np.eye(*sizes.shape, dtype=bool) | (sizes < 1e-3)] = 0.0
+    sizes[sizes < 1e-3] = 0.0
+    np.fill_diagonal(sizes, 0.0)
     order = np.argsort(-sizes, axis=None)[: min(EDGES_SHOWN, np.count_nonzero(sizes))]
     return [
         f"  {graph.sources[i]} -> {graph.targets[j]}: {graph.mean[i, j]:+.3f}, "

@@ -71,10 +71,9 @@ class Columns:
 
     def steps(self, column: int, trial: int | None) -> pd.Series:
         """From each row to the next of its trial, by line; gaps and text give no steps."""
-        values = self.table[column] if self.table[column].dtype == float else self.table[column][:0]
-        if trial is not None and len(values):
-            return values.groupby(self.table[trial]).diff().dropna()
-        return values.diff().dropna().astype(float)
+        if (values := self.table[column]).dtype != float:
+            return pd.Series(dtype=float)
+        return (values if trial is None else values.groupby(self.table[trial])).diff().dropna()
 
     def row_numbers(self, among: list[int], trial: int | None, has_dt: bool) -> list[int]:
         """Columns that only count or name rows. A nameless count is time if nothing else is."""

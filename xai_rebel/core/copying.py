@@ -13,6 +13,7 @@ from collections.abc import Callable, Iterable
 from copy import deepcopy
 from dataclasses import is_dataclass
 from functools import partial
+from operator import is_
 from types import (
     BuiltinMethodType,
     CellType,
@@ -20,6 +21,7 @@ from types import (
     FrameType,
     FunctionType,
     GeneratorType,
+    MemberDescriptorType,
     MethodType,
     ModuleType,
     SimpleNamespace,
@@ -34,6 +36,8 @@ from xai_rebel.core.errors import InputError
 ById = dict[int, Any]
 
 _CONTAINERS = dict, list, tuple, set, deque, SimpleNamespace, partial, MethodType
+# deepcopy hands these on without a look at its memo.
+_UNCOPIED = FunctionType, BuiltinMethodType, weakref.ref
 # Shared without a look inside: code, and training data, which can be large.
 _SHARED = type, ModuleType, CodeType, FrameType, GeneratorType, Dataset, DataLoader
 
@@ -143,7 +147,8 @@ def _reached(starts: Iterable[int], neighbours: Callable[[int], list[int]]) -> s
 
 
 def _copy[Model](model: Model, private: list[Any], memo: ById) -> Model:
-    """`deepcopy`, with empty stand-ins for what it cannot copy, which are filled in afterwards."""
+    """`deepcopy`, with stand-ins for what it cannot copy, which are put in afterwards."""
+    shared = set(memo)
     memo.update({id(value): CellType() for value in private if isinstance(value, CellType)})
     unfilled = [(memo[id(v)], v.cell_contents) for v in private if isinstance(v, CellType)]
     for value in private:
@@ -164,13 +169,52 @@ def _copy[Model](model: Model, private: list[Any], memo: ById) -> Model:
             if rebound is not value.__func__:
                 unfilled.append((cell := CellType(), MethodType(rebound, value.__self__)))
                 memo[id(value)] = partial(_call_method, cell, "__call__")
-    copy = deepcopy(model, memo)
+    stand_ins = {id(value): memo[id(value)] for value in private if isinstance(value, _UNCOPIED)}
+
+    def copied(value: Any) -> Any:
+        return _swapped(deepcopy(value, memo), stand_ins)
+
+    copy = copied(model)
     for cell, contents in unfilled:
-        cell.cell_contents = deepcopy(contents, memo)
+        cell.cell_contents = copied(contents)
     for value in private:
         if isinstance(value, FunctionType):
-            _fill_function(memo[id(value)], value, memo)
+            _fill_function(memo[id(value)], value, copied)
+    # Under its own id the memo keeps the originals.
+    for key in memo.keys() - shared - {id(memo)}:
+        _swap_within(memo[key], stand_ins)
     return copy
+
+
+def _swapped(value: Any, stand_ins: ById) -> Any:
+    if isinstance(value, tuple | set | frozenset):
+        items = [_swapped(item, stand_ins) for item in value]
+        if not all(map(is_, items, value)):
+            return getattr(value, "_make", type(value))(items)  # as a named tuple is made
+    return stand_ins.get(id(value), value)
+
+
+def _swap_within(holder: Any, stand_ins: ById) -> None:
+    """Puts the stand-ins where a copy holds the originals, as items or as attributes."""
+
+    def changes(pairs: Iterable[tuple[Any, Any]]) -> list[tuple[Any, Any]]:
+        return [(at, new) for at, old in pairs if (new := _swapped(old, stand_ins)) is not old]
+
+    if isinstance(holder, dict | list | deque):
+        for at, new in changes(holder.items() if isinstance(holder, dict) else enumerate(holder)):
+            holder[at] = new
+    elif isinstance(holder, partial):
+        function, arguments = _swapped((holder.func, holder.args), stand_ins)
+        holder.__setstate__((function, arguments, holder.keywords, vars(holder)))  # type: ignore[attr-defined]
+        _swap_within(holder.keywords, stand_ins)
+    attributes = getattr(holder, "__dict__", {})
+    attributes.update(changes(attributes.items()))
+    slots = (
+        x for cls in type(holder).__mro__ if "__slots__" in vars(cls) for x in vars(cls).values()
+    )
+    for slot in slots:
+        if isinstance(slot, MemberDescriptorType) and hasattr(holder, slot.__name__):
+            slot.__set__(holder, _swapped(slot.__get__(holder), stand_ins))
 
 
 def _blank_function(function: FunctionType, memo: ById) -> FunctionType:
@@ -178,10 +222,12 @@ def _blank_function(function: FunctionType, memo: ById) -> FunctionType:
     return FunctionType(function.__code__, dict(function.__globals__), None, None, cells)
 
 
-def _fill_function(blank: FunctionType, function: FunctionType, memo: ById) -> None:
-    blank.__globals__.update(deepcopy(_globals_of(function), memo))
+def _fill_function(
+    blank: FunctionType, function: FunctionType, copied: Callable[[Any], Any]
+) -> None:
+    blank.__globals__.update({name: copied(x) for name, x in _globals_of(function).items()})
     for name in ("__defaults__", "__kwdefaults__", "__dict__", "__module__"):
-        setattr(blank, name, deepcopy(getattr(function, name), memo))
+        setattr(blank, name, copied(getattr(function, name)))
 
 
 def _call_method(owner: CellType, name: str, /, *args: Any, **kwargs: Any) -> Any:

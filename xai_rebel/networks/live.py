@@ -50,7 +50,7 @@ def from_module(
 
 
 def _check_layer(model: nn.Module, layer: str, stock: list[str]) -> None:
-    names = [k for k, m in model.named_modules() if not isinstance(m, torch.jit.ScriptModule)]
+    names = [name for name, _ in model.named_modules()]
     if layer not in names:
         shown = ", ".join(map(repr, stock or [name for name in names if name][:20])) or "none"
         raise InputError(f"There is no layer {layer!r}: pass one of {shown} as layer.")
