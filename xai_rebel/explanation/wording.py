@@ -30,6 +30,7 @@ FATES = {
 def describe(explanation: "Explanation") -> str:
     network, system = explanation.network, explanation.system
     lines = [
+        *motif_lines(explanation),
         explanation.trust,
         *fit_lines(network.data_fit),
         *describe_gap(explanation.solver_gap),
@@ -50,11 +51,20 @@ def describe(explanation: "Explanation") -> str:
     if channels := explanation.loadings.get("channels"):
         lines += ["", "Strongest loadings on the observed channels:"]
         for coordinate, loadings in channels.items():
-            strongest = sorted(loadings.items(), key=lambda pair: -abs(pair[1]))[:3]
+            pairs = ((explanation.label_of(name), value) for name, value in loadings.items())
+            strongest = sorted(pairs, key=lambda pair: -abs(pair[1]))[:3]
             lines.append(
                 f"  {coordinate}: " + ", ".join(f"{name} {value:+.2g}" for name, value in strongest)
             )
     return "\n".join(lines)
+
+
+def motif_lines(explanation: "Explanation") -> list[str]:
+    lines = [
+        f"{motif.text} (Tested on the network: {r_squared(motif.test.error)}.)"
+        for motif in explanation.motifs
+    ]
+    return [*lines, ""] if lines else []
 
 
 def output_lines(explanation: "Explanation") -> list[str]:
@@ -62,9 +72,7 @@ def output_lines(explanation: "Explanation") -> list[str]:
     output, names = explanation.model.output, explanation.system.names
     if output is None:
         return []
-    labels = getattr(explanation.network, "output_names", ()) or numbered(
-        "y", output.weights.shape[1]
-    )
+    labels = explanation.output_labels or numbered("y", output.weights.shape[1])
     pairs = zip(labels, printing.sums(output, printing.DIGITS), strict=True)
     lines = [f"{label} = {side}" for label, side in pairs]
     more = [f"and {len(lines) - OUTPUTS_SHOWN} more outputs"] * (len(lines) > OUTPUTS_SHOWN)
@@ -111,7 +119,7 @@ def _doubtful_terms(explanation: "Explanation") -> list[str]:
 
 
 def _fidelity(fidelity: Fidelity, is_driven: bool) -> list[str]:
-    def listed(errors: dict[Any, float], unit: str = "") -> str:
+    def each(errors: dict[Any, float], unit: str = "") -> str:
         known = {key: error for key, error in errors.items() if not np.isnan(error)}
         return ", ".join(f"{key}{unit}: {r_squared(error)}" for key, error in known.items())
 
@@ -130,10 +138,10 @@ def _fidelity(fidelity: Fidelity, is_driven: bool) -> list[str]:
         )
     if len(errors := fidelity.error_by_output) > 1:
         worst = max(errors, key=errors.__getitem__)
-        rows["worst output"] = listed({worst: errors[worst]})
-    rows["changed inputs"] = listed(fidelity.error_by_inputs)
-    rows["by steps ahead"] = listed(fidelity.error_by_horizon)
-    rows["by distance of start"] = listed(fidelity.error_by_nudge, " sd")
+        rows["worst output"] = each({worst: errors[worst]})
+    rows["changed inputs"] = each(fidelity.error_by_inputs)
+    rows["by steps ahead"] = each(fidelity.error_by_horizon)
+    rows["by distance of start"] = each(fidelity.error_by_nudge, " sd")
     if fidelity.where == "runs":
         label = "held-out inputs" if is_driven else "own run (fitted)"
         rows[label] = f"{r_squared(fidelity.long_run_error)} over {fidelity.long_run_steps} steps"
