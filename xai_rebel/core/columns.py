@@ -71,8 +71,7 @@ class Columns:
 
     def steps(self, column: int, trial: int | None) -> pd.Series:
         """From each row to the next of its trial, by line; gaps and text give no steps."""
-        values = self.table[column]
-        if values.dtype != float:
+        if (values := self.table[column]).dtype != float:
             return pd.Series(dtype=float)
         return (values if trial is None else values.groupby(self.table[trial])).diff().dropna()
 
