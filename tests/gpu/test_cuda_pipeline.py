@@ -22,6 +22,7 @@ pytestmark = pytest.mark.gpu
 def seeded_and_small(monkeypatch):
     """Quick tests have less work than is worth a launch."""
     torch.manual_seed(0)
+    monkeypatch.setattr(devices, "FEWEST_THREADS", 256)
     monkeypatch.setattr(devices, "FEWEST_NUMBERS", 1)
 
 

@@ -49,8 +49,12 @@ def explain_all(
     further settings go to `explain`.
     """
     _check(workers, scheduler, time_limit)
+    if scheduler is None and str(device) != "cpu":
+        from xai_rebel.core.device import check_device  # Otherwise only workers load torch.
+
+        check_device(device)
     backend = (
-        scheduling.on_this_machine(workers, _gpu_bytes(device))
+        scheduling.on_this_machine(workers)
         if scheduler is None
         else scheduling.on_cluster(scheduler)
     )
@@ -94,14 +98,6 @@ def _source_of(build: str, is_needed: bool) -> str | None:
     if not file.is_file() and is_needed:
         raise InputError(f"Cannot import {build}: install it, or run from its folder.")
     return sha256(file.read_bytes()).hexdigest() if file.is_file() else None
-
-
-def _gpu_bytes(device: str) -> int | None:
-    if str(device) == "cpu":
-        return None
-    from xai_rebel.core.device import total_bytes  # Otherwise only workers load torch.
-
-    return total_bytes(device)
 
 
 def _compared(cohort: Cohort, seed: int) -> Cohort:

@@ -14,8 +14,6 @@ from xai_rebel.batch.workers import Job, Outcome, Workers, failure, run_on_clust
 from xai_rebel.core.errors import InputError
 
 CONNECT_SECONDS = 10
-# An estimate, for CUDA's own context and the work of one network.
-GPU_BYTES_PER_PROCESS = 2**31
 LOST = "The cluster has gone: start it and run the batch again to resume."
 
 
@@ -53,11 +51,8 @@ def _outcome_of(future: Future[Outcome]) -> Outcome:
 
 
 @contextmanager
-def on_this_machine(workers: int | None, gpu_bytes: int | None = None) -> Iterator[Backend]:
-    """`gpu_bytes` is the memory of the GPU that the workers share, if they use one."""
+def on_this_machine(workers: int | None) -> Iterator[Backend]:
     count, processes = workers or cpu_count(), Workers()
-    if gpu_bytes is not None:
-        count = workers or max(min(count, gpu_bytes // GPU_BYTES_PER_PROCESS), 1)
     threads = ThreadPoolExecutor(count)
     try:
         yield Backend(lambda job: threads.submit(processes.run, job), lambda: 2 * count)

@@ -10,9 +10,12 @@ import torch
 
 from xai_rebel.core.errors import InputError
 
-# One GPU thread is far slower than a core, and in the millisecond that Numba takes to prepare a
-# launch, a core works out some 300,000 numbers. benchmarks/gpu.py shows where the two break even.
-FEWEST_THREADS, FEWEST_NUMBERS = 256, 300_000
+# Work goes to a card only if that should beat 16 cores. A core is as fast as several hundred GPU
+# threads, and works out a million numbers in the millisecond that Numba takes to prepare a launch.
+# These are estimates: benchmarks/gpu.py shows where the two break even.
+FEWEST_THREADS, FEWEST_NUMBERS = 8192, 20_000_000
+# A core does this many multiplications of a matrix product in the time of one such number.
+PRODUCTS_PER_NUMBER = 16
 # Results, temporaries and other users of the card need the rest.
 MEMORY_SHARE = 0.25
 # Asking the driver for its free memory takes longer than work on this many numbers.
@@ -70,12 +73,6 @@ def fitting(device: torch.device, count: int, numbers_each: int) -> int:
     if count * numbers_each <= SURELY_FITS:
         return max(count, 1)
     return max(min(int(MEMORY_SHARE * _free_bytes(device)) // (8 * numbers_each), count), 1)
-
-
-def total_bytes(device: str | torch.device) -> int | None:
-    """The memory of a GPU; None for the CPU."""
-    checked = check_device(device)
-    return None if checked.type == "cpu" else torch.cuda.get_device_properties(checked).total_memory
 
 
 def _free_bytes(device: torch.device) -> int:

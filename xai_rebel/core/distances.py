@@ -9,6 +9,9 @@ from scipy.spatial.distance import cdist
 
 from xai_rebel.core.device import device_for
 
+# GeomLoss passes over four cost matrices at each of about 20 scales.
+SINKHORN_SWEEPS = 80
+
 
 def unexplained(truth: np.ndarray, model: np.ndarray, variance: float | None = None) -> float:
     """1 − R² over `(sample, variable)`, skipping missing truth; infinite if the model diverged.
@@ -59,7 +62,8 @@ def sinkhorn(truth: np.ndarray, clouds: Iterable[np.ndarray], points: int = 192)
     # GeomLoss's blur is an absolute length, and its cost is half the squared distance. Left to find
     # the diameter, it would take the whole batch's. It also switches autograd on when it is done.
     loss = SamplesLoss("sinkhorn", blur=0.1, scaling=0.8, diameter=6.0, backend="tensorized")
-    first, second = torch.from_numpy(scaled).float().to(device_for()).split(points, 1)
+    device = device_for(numbers=len(scaled) * points**2 * SINKHORN_SWEEPS)
+    first, second = torch.from_numpy(scaled).float().to(device).split(points, 1)
     with torch.set_grad_enabled(torch.is_grad_enabled()):
         halves = loss(first.contiguous(), second.contiguous())
     distances[usable] *= np.maximum(2 * halves.cpu().numpy(), _along_principal_axes(scaled))

@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 
 from xai_rebel.core.copying import private_copy
-from xai_rebel.core.device import device_for, fitting
+from xai_rebel.core.device import PRODUCTS_PER_NUMBER, device_for, fitting
 from xai_rebel.core.errors import InputError
 from xai_rebel.core.rollout import slices
 from xai_rebel.core.system import System
@@ -26,8 +26,8 @@ class Placement:
     def for_work(self, states: float = inf, steps: float = inf) -> System:
         """The copy that suits so many steps from so many states."""
         size = len(self.system.names)
-        # A step takes a row of products for each variable, which a core does 16 at a time.
-        device = device_for(states * size, states * steps * size * (1 + size / 16))
+        # A step takes a row of products for each variable.
+        device = device_for(states * size, states * steps * size * (1 + size / PRODUCTS_PER_NUMBER))
         return self._on_device if device and self.system.start.is_cpu else self.system
 
     def run(self, starts: Tensor, steps: int, inputs: Tensor | None = None) -> Tensor:

@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 from xai_rebel.core.arrays import device_of
-from xai_rebel.core.device import device_for
+from xai_rebel.core.device import PRODUCTS_PER_NUMBER, device_for
 from xai_rebel.core.errors import InputError
 
 
@@ -51,7 +51,9 @@ def pod(
         raise InputError(f"Cannot take {modes} modes: ask for 1 to {states.shape[1]}.")
     shares = states.new_ones(len(states)) if weights is None else weights.to(states)
     mean = shares @ states / shares.sum()
-    device = device_of(states) or device_for()
+    device = device_of(states) or device_for(
+        numbers=states.numel() * len(mean) / PRODUCTS_PER_NUMBER
+    )
     covariance = states.new_zeros(len(mean), len(mean), device=device)
     for rows, row_shares in zip(states.split(8192), shares.split(8192), strict=True):
         centred = (rows.to(device) - mean.to(device)) * row_shares.to(device).sqrt()[:, None]

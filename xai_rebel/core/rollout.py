@@ -82,6 +82,11 @@ def spans_of(firsts: np.ndarray, samples: np.ndarray | int) -> np.ndarray:
     return spans
 
 
+def launch_size(spans: np.ndarray, size: int, parameters: int) -> tuple[int, int]:
+    """The threads and, at least, the numbers of `roll_out` with all derivatives."""
+    return len(spans) * (size + parameters), int(spans[:, 1].sum()) * size * (1 + size + parameters)
+
+
 def share_among_cores(work: Callable[[slice], None], count: int, numbers: int) -> None:
     """Gives each thread a slice of `count` things, if their `numbers` are worth the threads."""
     threads = thread_count() if numbers > WORTH_THREADS else 1

@@ -100,6 +100,9 @@ class Latent(Objective):
         products = measures * width * (1 + (width + 2 * rank) / 100)
         return rolled + products + self.nuisance_count**3 / 200 + 50_000
 
+    def launch_size(self, columns: int) -> tuple[int, int]:
+        return rollout.launch_size(self.sampled.course.spans, self.subspace.rank, columns)
+
     def losses(self, candidates: Candidates) -> np.ndarray:
         frames = self.subspace.frames(candidates.nuisance)
         states = self._run(candidates, self.sampled.course, "none")[..., 0]

@@ -65,6 +65,10 @@ class Loss(ABC):
         Budgets count these and not seconds, so that a result does not depend on the machine.
         """
 
+    def launch_size(self, columns: int) -> tuple[int, int]:
+        """The threads and numbers that one candidate's linearisation could give a GPU."""
+        return 0, 0
+
 
 class Objective(Loss):
     """The runs to reproduce with a library's terms, and the metric in which a miss is measured."""

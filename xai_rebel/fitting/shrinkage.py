@@ -40,6 +40,9 @@ class Penalised(Loss):
     def work(self, columns: np.ndarray) -> np.ndarray:
         return self.objective.work(columns)
 
+    def launch_size(self, columns: int) -> tuple[int, int]:
+        return self.objective.launch_size(columns)
+
     def losses(self, candidates: Candidates) -> np.ndarray:
         return self.objective.losses(candidates) + self._penalty(candidates)
 

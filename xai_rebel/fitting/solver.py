@@ -75,17 +75,19 @@ def blocks(objectives: Sequence[Loss], columns: np.ndarray, is_active: np.ndarra
             members = np.flatnonzero(is_active[problem])
             members = members[np.argsort(-columns[problem, members], kind="stable")]
             while len(members):
-                each = float(objective.work(columns[problem, members[0]]))
-                count = _block_size(objective, len(members), each)
+                widest = columns[problem, members[0]]
+                each = float(objective.work(widest))
+                count = _block_size(objective, len(members), widest, each)
                 yield each * count, Block(problem, members[:count])
                 members = members[count:]
 
     return [block for _, block in sorted(costed(), key=lambda pair: -pair[0])]
 
 
-def _block_size(objective: Loss, count: int, work_each: float) -> int:
+def _block_size(objective: Loss, count: int, columns: int, work_each: float) -> int:
     """A GPU takes as many as fit its memory, and a core as many as fit its cache."""
-    if device := device_for(numbers=count * work_each):
+    threads, numbers = objective.launch_size(columns)
+    if device := device_for(count * threads, count * numbers):
         return fitting(device, count, int(work_each))
     return int(np.clip(objective.settings.solver.block_work // work_each, 1, count))
 

@@ -65,6 +65,9 @@ class Shooting(SeriesObjective):
         # A step's overhead is that of about 12 columns, and a candidate's that of 10,000 numbers.
         return self.windows.weights.size * (12 + len(self.samples.scale) + columns) + 10_000
 
+    def launch_size(self, columns: int) -> tuple[int, int]:
+        return rollout.launch_size(self.windows.spans, len(self.samples.scale), columns)
+
     def losses(self, candidates: Candidates) -> np.ndarray:
         misses = self.windows.residuals(self._run(candidates, "none")[..., 0], candidates.nuisance)
         return np.einsum("cri,cri->c", misses, misses) + self.prior_loss(candidates)
