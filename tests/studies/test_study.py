@@ -1,6 +1,8 @@
 """Seeds and surrogates on systems whose dynamics are known."""
 
 import json
+import re
+from pathlib import Path
 
 import numpy as np
 import pandas as pd
@@ -16,7 +18,7 @@ from xai_rebel.studies.subject import Subject
 from xai_rebel.studies.surrogates import phase_randomised
 
 MIXING = np.array([[1.0, 0.5, -1.0], [0.0, 1.0, 0.7]])
-FEW = {"seeds": 2, "surrogates": 1, "equations": False}
+ROOT = Path(__file__).parents[2]
 
 
 def observed(step, samples=300, seed=0, noise=0.3):
@@ -42,7 +44,7 @@ def driven():
     task, sham = (np.repeat(rng.random(60) < 0.4, 5).astype(float) for _ in range(2))
     table = observed(lambda z, t: 0.9 * turned(z) + [0.5 * task[t], 0])
     table = table.assign(task=task, sham=sham)
-    return rebel.study(table, 2.0, inputs=["task", "sham"], equations=False)
+    return rebel.study(table, 2.0, inputs=["task", "sham"], seeds=3, surrogates=3, equations=False)
 
 
 def test_a_damped_rotation_is_linear_with_its_period_and_time_constant(driven):
@@ -53,14 +55,25 @@ def test_a_damped_rotation_is_linear_with_its_period_and_time_constant(driven):
     assert mode.period.median == pytest.approx(24, rel=0.1)
     assert mode.time_constant.median == pytest.approx(-2 / np.log(0.9), rel=0.35)
     assert mode.period.low < mode.period.high  # since the seeds see different data
-    assert mode.surrogates > 15
+    assert mode.surrogates == 3
 
 
-def test_only_the_real_input_stands_out(driven):
-    task, sham = driven.subjects[0].inputs.values()
+def test_the_tutorial_finds_what_it_planted(tmp_path, monkeypatch, capsys):
+    page, names = (ROOT / "docs" / "tutorial_fmri.md").read_text(encoding="utf-8"), {}
+    monkeypatch.chdir(tmp_path)
+    exec("\n".join(re.findall(r"```python\n(.*?)```", page, re.S)), names)
+    subject, printed = names["subject"], capsys.readouterr().out
+    assert (subject.verdict, subject.beats_baselines) == ("oscillation", True)
+    [cycle] = subject.attractors
+    assert cycle.period.median == pytest.approx(36, rel=0.1)
+    task, sham = subject.inputs.values()
     assert (task.recurs, task.standing.p) == (True, 0.05)
-    assert sham.standing.seeds.high < 0.2 * task.standing.seeds.low
-    assert "The effect of sham does not stand out" in str(driven)
+    moved = {region for region, loading in task.loadings.items() if loading.low > 0.5}
+    assert moved == {"parietal", "dlPFC", "visual"}
+    assert sham.standing.seeds.high < 0.1 * task.standing.seeds.low
+    assert "The effect of sham does not stand out" in printed
+    assert names["explanation"].to_dict()["beats_baselines"]
+    assert {path.name for path in tmp_path.glob("*.png")} == set(re.findall(r"\w+\.png", page))
 
 
 def test_a_study_is_saved_whole(driven, tmp_path):
@@ -68,10 +81,14 @@ def test_a_study_is_saved_whole(driven, tmp_path):
     assert rebel.load(tmp_path / "study.rebel").to_dict() == driven.to_dict()
 
 
-def test_two_wells_recur_and_beat_the_surrogates():
+def test_two_wells_recur_but_few_surrogates_prove_nothing():
     table = observed(two_wells, 400, noise=0.4)
-    result = rebel.study(table, 1.0, seeds=3, equations=False)
-    assert result.verdict == "multistable"
+    result = rebel.study(table, 1.0, seeds=3, surrogates=2, equations=False)
+    [subject] = result.subjects
+    assert [one.fate for one in subject.seeds] == ["multistable"] * 3
+    assert all(one.is_linear for one in subject.surrogates)
+    assert result.verdict == "undecided"
+    assert replace(subject, surrogates=subject.surrogates * 10).verdict == "multistable"
     wells = sorted(found.loadings["left"].median for found in result.subjects[0].attractors)
     # The wells of z' = tanh(2.5 z) lie 2 apart. One saturating feedback places them to a sixth.
     wells = table.left.mean() + table.left.std() * np.array(wells)

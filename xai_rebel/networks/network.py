@@ -1,5 +1,6 @@
 """What every trained network offers beyond being a System."""
 
+from copy import deepcopy
 from typing import Any
 
 import torch
@@ -8,7 +9,7 @@ from torch import Tensor, nn
 from xai_rebel.core.errors import InputError
 from xai_rebel.core.names import numbered
 from xai_rebel.core.system import System
-from xai_rebel.networks.observations import UnknownOutput
+from xai_rebel.networks.observations import Observation, UnknownOutput
 
 
 class Network(System):
@@ -49,6 +50,19 @@ class Network(System):
     def check_output(self) -> None:
         if isinstance(self.observation, UnknownOutput):
             raise InputError(self.observation.question)
+
+    def before_response(self) -> "Network":
+        """With the neural signal as its output, if a haemodynamic response follows that.
+
+        The convolved output depends on earlier states, so no equation in the present one gives it.
+        """
+        seen = self.observation
+        if not isinstance(seen, Observation) or seen.response is None:
+            return self
+        neural = Observation(seen.weight, seen.bias, seen.activation, before=seen.before)
+        network = deepcopy(self, {id(seen): neural})
+        network.description += ", taken before the haemodynamic response"
+        return network
 
     def set_start(self, start: object) -> None:
         state = torch.as_tensor(start, dtype=torch.float64).detach().flatten().clone()

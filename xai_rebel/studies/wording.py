@@ -115,7 +115,8 @@ def _attractors(subject: Subject) -> Section:
         for found in subject.attractors
         if found.recurs
     ]
-    lines = _not_recurring(subject.attractors, "attractor")
+    lines = ["Each input is held at its median."] * bool(subject.inputs)
+    lines += _not_recurring(subject.attractors, "attractor")
     return Section("Attractors", lines, [header, *rows] if rows else [])
 
 

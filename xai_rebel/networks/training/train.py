@@ -10,6 +10,7 @@ from torch import Tensor
 
 from xai_rebel.core.device import use_device
 from xai_rebel.core.errors import InputError
+from xai_rebel.core.names import numbered
 from xai_rebel.core.plain import plain
 from xai_rebel.core.progress import report_progress
 from xai_rebel.core.trajectories import Trajectories, as_trajectories
@@ -158,4 +159,7 @@ def _finish(
 
 
 def _labels(data: Trajectories) -> dict[str, Any]:
-    return {"dt": data.dt, "output_names": data.names, "input_names": data.input_names}
+    # Unnamed channels would be x0, x1, ..., like the coordinates of an explanation.
+    count = len(data.names)
+    names = numbered("y", count) if data.names == numbered("x", count) else data.names
+    return {"dt": data.dt, "output_names": names, "input_names": data.input_names}
