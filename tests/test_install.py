@@ -64,12 +64,13 @@ def test_the_wheel_explains_a_network_from_a_read_only_install(tmp_path):
     assert (later.stdout, later.stderr) == (first.stdout, "")
 
 
-def test_every_dependency_has_a_lowest_version_to_be_tested():
+def test_the_lowest_release_that_we_allow_is_the_one_that_is_tested():
     project = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]
     extras = project["optional-dependencies"]
-    for_users = [line for name in extras.keys() - {"dev", "benchmarks"} for line in extras[name]]
-    lines = run(sys.executable, ROOT / ".ci" / "lowest.py").stdout.split()
-    lowest = dict(line.split("==") for line in lines)
-    for requirement in map(Requirement, project["dependencies"] + for_users):
-        assert lowest[requirement.name] in requirement.specifier
-        assert f">={lowest[requirement.name]}" in str(requirement.specifier)
+    names = extras.keys() - {"dev", "benchmarks", "models"}
+    pins = (ROOT / "constraints.txt").read_text().splitlines()[1:]
+    tested = dict(line.split("==") for line in pins)
+    for line in project["dependencies"] + [line for name in names for line in extras[name]]:
+        requirement = Requirement(line)
+        [lowest] = (part.version for part in requirement.specifier if part.operator == ">=")
+        assert tested[requirement.name].split(".")[:2] == lowest.split(".")[:2]

@@ -13,11 +13,13 @@ from xai_rebel.core.library import Library
 from xai_rebel.core.system import Kind
 from xai_rebel.core.terms import Offer
 from xai_rebel.explanation import screening
+from xai_rebel.explanation.answers import Answers
 from xai_rebel.explanation.courses import Course, Sampled
 from xai_rebel.explanation.fate import Fate
 from xai_rebel.explanation.frames import NormalEquations, normal_equations
 from xai_rebel.explanation.lasting import LinearPart, size_misses, size_slopes
 from xai_rebel.explanation.modes import Projected, Subspace
+from xai_rebel.explanation.readout import Readout, Solved
 from xai_rebel.fitting.objective import Linearisation, Objective, compiled, term_values
 from xai_rebel.fitting.population import Candidates
 from xai_rebel.fitting.samples import Samples
@@ -35,7 +37,8 @@ class Latent(Objective):
     """The share of the variance that encoded, simulated and decoded runs miss.
 
     The nuisance is the frame. `groups` holds the long runs and then the restarts, which count by
-    their `shares`. With a `horizon`, only so many steps of each run count.
+    their `shares`. With a `horizon`, only so many steps of each run count. With a `readout`, the
+    loss is that of the outputs, and the state's error has only a small share in it.
     """
 
     offer: Offer
@@ -47,7 +50,10 @@ class Latent(Objective):
     fate: Fate
     has_free_frame: bool
     settings: Settings
+    readout: Readout | None = None
     horizon: int | None = None
+    # A penalty on the weights could be lowered without end by rescaling the coordinates.
+    keeps_scale: bool = False
 
     @cached_property
     def library(self) -> Library:  # type: ignore[override]
@@ -64,7 +70,22 @@ class Latent(Objective):
     @cached_property
     def sampled(self) -> Sampled:
         rank, settings = self.subspace.rank, self.settings.network
-        return Sampled.of(self.groups, self.shares, rank, self.horizon, self.dt, settings)
+        return Sampled.of(
+            self.groups, self.shares, rank, self.horizon, self.dt, settings, self._state_share
+        )
+
+    @property
+    def _state_share(self) -> float:
+        return 1.0 if self.readout is None else self.settings.output.state_share
+
+    @property
+    def _lost(self) -> float:
+        """An output is not held to the modes that the equations leave out."""
+        return self.sampled.lost if self.readout is None else 0.0
+
+    @property
+    def _encoder_ridge(self) -> float:
+        return self._state_share * self.settings.network.encoder_ridge
 
     @cached_property
     def spread(self) -> float:
@@ -75,17 +96,17 @@ class Latent(Objective):
         # Matrix products take about a hundredth of the time per multiplication.
         rank, width = self.subspace.rank, 1 + self.subspace.rank + columns
         rolled = len(self.sampled.course.inputs) * (rank * width / 8 + 20)
-        products = self.sampled.targets.size * width * (1 + (width + 2 * rank) / 100)
+        measures = self.sampled.targets.size + self.sampled.outputs.size
+        products = measures * width * (1 + (width + 2 * rank) / 100)
         return rolled + products + self.nuisance_count**3 / 200 + 50_000
 
     def losses(self, candidates: Candidates) -> np.ndarray:
-        sampled, frames = self.sampled, self.subspace.frames(candidates.nuisance)
-        states = self._decoded(candidates, sampled.course)
-        misses = (sampled.targets - states.reshape(-1, *sampled.targets.shape)) * sampled.roots
-        foresight = frames[:, self.subspace.rank + 1 :]
-        ridge = self.settings.network.encoder_ridge * (foresight**2).sum((1, 2))
-        lasting = (self._lasting_misses(candidates) ** 2).sum(1)
-        return (misses**2).sum((1, 2, 3)) + ridge + lasting + sampled.lost
+        frames = self.subspace.frames(candidates.nuisance)
+        states = self._run(candidates, self.sampled.course, "none")[..., 0]
+        squares, answers = self._squares(frames, states), self._answers
+        misfit = answers.judge(answers.terms(states), squares).loss if answers else squares.sum(1)
+        ridge = self._encoder_ridge * (frames[:, self.subspace.rank + 1 :] ** 2).sum((1, 2))
+        return misfit + ridge + (self._lasting_misses(candidates) ** 2).sum(1) + self._lost
 
     def linearise(self, candidates: Candidates, damping: np.ndarray) -> Linearisation:
         subspace, sampled = self.subspace, self.sampled
@@ -94,11 +115,18 @@ class Latent(Objective):
         discarded = np.tile(starts[:, subspace.rank : subspace.width], (len(frames), 1, 1))
         levers = np.concatenate([-encoded, -np.ones_like(encoded[..., :1]), discarded], 2)
         runs = self._run(candidates, sampled.course, "all")
-        inverses = subspace.inverse_readouts(frames)
-        normal = normal_equations(sampled, runs, frames, inverses, levers[:, sampled.owners])
+        problem = runs, frames, subspace.inverse_readouts(frames), levers[:, sampled.owners]
+        if answers := self._answers:
+            terms = answers.terms(runs[..., 0], has_slopes=True)
+            judged = answers.judge(terms, self._squares(frames, on_host(runs[..., 0])))
+            rows, roots = answers.rows(terms, runs, judged), sampled.roots * judged.roots
+            normal = normal_equations(sampled.targets, roots, *problem, rows)
+            normal.own[:, 0, 0] = sent_to(device_of(runs), judged.loss)
+        else:
+            normal = normal_equations(sampled.targets, sampled.roots[None], *problem)
         local = self._without_the_frame(normal, frames, damping)
         lasting = self._lasting_gram(candidates, local.gram.shape[1])
-        lasting[:, 0, 0] += sampled.lost
+        lasting[:, 0, 0] += self._lost
         return Linearisation(local.loss + lasting[:, 0, 0], local.gram + lasting, local.response)
 
     def distances(self, candidates: Candidates) -> np.ndarray:
@@ -112,16 +140,33 @@ class Latent(Objective):
         for course in fate.bounded:
             is_finite = np.isfinite(self._decoded(candidates, course)).all((1, 2))
             distances[~is_finite] = self.settings.rebel.largest_distance
-        return distances
+        return fate.weight * distances
+
+    def errors_per_run(
+        self, candidates: Candidates, groups: Sequence[Projected]
+    ) -> tuple[list[np.ndarray], np.ndarray]:
+        """For each group of other runs, the target's 1 − R² as `(candidate, run)`.
+
+        Errors are cut at `worst_run`. Also gives the price of each candidate's output equation.
+        """
+        solved = self._output_equations(candidates, self._answers) if self._answers else None
+        errors = [self._errors(candidates, runs, solved) for runs in groups]
+        prices = solved.price if solved else np.zeros(len(candidates))
+        return [np.fmin(own, self.settings.network.worst_run) for own in errors], prices
+
+    def output_prices(self, candidates: Candidates) -> np.ndarray:
+        """`(candidate,)`: the part of the loss that pays for the terms of the output equation."""
+        if self._answers is None:
+            return np.zeros(len(candidates))
+        return self._output_equations(candidates, self._answers).price
 
     def promising(self, model: Candidates, count: int) -> np.ndarray:
         weights = self.library.weights(model.support)
         if weights.size <= count:
             return np.ones_like(weights)
         traces = [self._trace(model, *pair) for pair in zip(self.groups, self.shares, strict=True)]
-        readout = self.subspace.frames(model.nuisance)[: self.subspace.rank]
         is_affine = self.offer.simple & (self.offer.complexity <= 1)
-        gains = screening.gains(traces, readout, is_affine, self.settings.network.probes)
+        gains = screening.gains(traces, is_affine, self.settings.network.probes)
         return highest(np.where(weights, -1.0, gains), count)
 
     def guesses(self, frame: np.ndarray) -> Guesses:
@@ -203,9 +248,38 @@ class Latent(Objective):
 
     def _decoded(self, candidates: Candidates, course: Course) -> np.ndarray:
         """The recorded states as coefficients of the kept modes, `(candidate, row, mode)`."""
-        rank, frames = self.subspace.rank, self.subspace.frames(candidates.nuisance)
         states = self._run(candidates, course, "none")[..., 0]
-        return states @ frames[:, :rank] + frames[:, rank : rank + 1]
+        return self.subspace.decode(self.subspace.frames(candidates.nuisance), states)
+
+    @cached_property
+    def _answers(self) -> Answers | None:
+        if self.readout is None:
+            return None
+        return Answers(self.readout, self.sampled, self.settings.output.outlier)
+
+    def _squares(self, frames: np.ndarray, states: np.ndarray) -> np.ndarray:
+        """`(candidate, segment)`: the weighted squared misses of the kept modes."""
+        targets, decoded = self.sampled.targets, self.subspace.decode(frames, states)
+        misses = (targets - decoded.reshape(-1, *targets.shape)) * self.sampled.roots
+        return np.einsum("cstm,cstm->cs", misses, misses)
+
+    def _errors(self, candidates: Candidates, runs: Projected, solved: Solved | None) -> np.ndarray:
+        rank, steps = self.subspace.rank, runs.inputs.shape[1]
+        course = Course.of(runs.coefficients[:, 0], runs.inputs, np.arange(steps), self.dt)
+        if solved is None or self.readout is None or runs.outputs is None:
+            kept, discarded = np.split(runs.coefficients, [rank], 2)
+            misses = kept - self._decoded(candidates, course).reshape(-1, *kept.shape)
+            squares = (misses**2).sum(3) + (discarded**2).sum(2) + runs.outside
+            return squares.mean(2) / runs.variance
+        states = self._run(candidates, course, "none")[..., 0]
+        outputs = self.readout.terms(states, np.roll(course.inputs, 1, 0))[..., 0] @ solved.weights
+        misses = runs.outputs - outputs.reshape(-1, *runs.outputs.shape)
+        return (misses[:, :, 1:] ** 2).sum(3).mean(2) / runs.output_variance
+
+    def _output_equations(self, candidates: Candidates, answers: Answers) -> Solved:
+        states = self._run(candidates, self.sampled.course, "none")[..., 0]
+        squares = self._squares(self.subspace.frames(candidates.nuisance), states)
+        return answers.judge(answers.terms(states), squares).solved
 
     def _trace(self, model: Candidates, group: Projected, share: float) -> screening.Trace:
         rank, (count, steps, _) = self.subspace.rank, group.inputs.shape
@@ -214,8 +288,20 @@ class Latent(Objective):
             self._run(model[None], course, "none")[0, ..., 0],
             self.subspace.frames(model.nuisance),
         )
-        root = (share / (count * steps * group.variance)) ** 0.5
-        decoded = (states @ frame[:rank] + frame[rank]).reshape(count, steps, rank)
+        root = (share / (count * steps)) ** 0.5
+        state_root = root * (self._state_share / group.variance) ** 0.5
+        decoded = self.subspace.decode(frame, states).reshape(count, steps, rank)
+        residuals = state_root * (group.coefficients[..., :rank] - decoded)
+        slopes = state_root * frame[:rank]
+        if self.readout is not None and group.outputs is not None:
+            drives, root = np.roll(course.inputs, 1, 0), root / group.output_variance**0.5
+            terms = self.readout.terms(states[None], drives, has_slopes=True)[0]
+            truth = group.outputs.reshape(len(states), -1)
+            weights = self.readout.solve(terms[None, ..., 0], truth).weights[0]
+            outputs = (terms.swapaxes(1, 2) @ weights).reshape(count, steps, 1 + rank, -1)
+            residuals = np.concatenate([residuals, root * (group.outputs - outputs[:, :, 0])], 2)
+            slopes = np.broadcast_to(slopes, (count, steps, rank, rank))
+            slopes = np.concatenate([slopes, root * outputs[:, :, 1:]], 3)
         # A run of two samples from every state but the last gives the Jacobian of one step.
         rows = np.flatnonzero(np.arange(len(states)) % steps < steps - 1)
         stepped = self._roll_out(
@@ -224,12 +310,12 @@ class Latent(Objective):
         points = states[rows], course.times[rows], course.inputs[rows]
         every = np.ones(len(self.library.terms), bool)
         return screening.Trace(
-            root * (group.coefficients[..., :rank] - decoded),
+            residuals,
+            slopes,
             stepped[0, 1::2, :, 1:].reshape(count, steps - 1, rank, rank),
             term_values(self.library, model.parameters, every, *points).reshape(
                 count, steps - 1, -1
             ),
-            root,
         )
 
     def _without_the_frame(
@@ -238,17 +324,22 @@ class Latent(Objective):
         """Adds the ridge on G, and takes the Schur complement of the damped frame's block."""
         settings, (own, mixed, inner) = self.settings.network, normal
         xp, device, count = namespace(own), device_of(own), len(frames)
-        foresight = frames[:, self.subspace.rank + 1 :].reshape(count, -1)
+        rank = self.subspace.rank
+        foresight = frames[:, rank + 1 :].reshape(count, -1)
         first = self.nuisance_count - foresight.shape[1]
-        own[:, 0, 0] += sent_to(device, settings.encoder_ridge * (foresight**2).sum(1))
-        mixed[:, first:, 0] -= sent_to(device, settings.encoder_ridge * foresight)
+        own[:, 0, 0] += sent_to(device, self._encoder_ridge * (foresight**2).sum(1))
+        mixed[:, first:, 0] -= sent_to(device, self._encoder_ridge * foresight)
         loss = on_host(own[:, 0, 0]).copy()
         if not self.has_free_frame:
             return Linearisation(loss, on_host(own), np.zeros(mixed.shape))
         diagonal = xp.einsum("cii->ci", inner)
-        diagonal[:, first:] += settings.encoder_ridge
+        diagonal[:, first:] += self._encoder_ridge
         diagonal *= sent_to(device, 1 + settings.frame_damping + damping[:, None])
         diagonal += 1e-12 * diagonal.mean(1)[:, None] + 1e-300
+        for k in range(rank if self.keeps_scale else 0):
+            row, block = frames[:, k], slice(k * rank, (k + 1) * rank)
+            along = row / (row**2).sum(1, keepdims=True)  # the gradient of ln ‖row‖
+            inner[:, block, block] += sent_to(device, along[:, :, None] * along[:, None])
         is_finite = xp.isfinite(diagonal.sum(1))
         loss[~on_host(is_finite)] = np.inf
         inner[~is_finite] = sent_to(device, np.eye(self.nuisance_count))

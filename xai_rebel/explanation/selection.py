@@ -1,67 +1,99 @@
 """Chooses among the models that the search found, by runs that it has not seen."""
 
+from dataclasses import replace
+
 import numpy as np
 
 from xai_rebel.analysis.verdict import long_run
-from xai_rebel.core.equations import Equations
-from xai_rebel.core.pod import Basis
-from xai_rebel.explanation.fidelity import errors_per_run, predict
+from xai_rebel.explanation.firmness import Votes
 from xai_rebel.explanation.probing import Experiment
-from xai_rebel.explanation.search import Reduction, reduced
-from xai_rebel.explanation.target import Target
+from xai_rebel.explanation.projection import Projection
+from xai_rebel.explanation.readability import Reduction
+from xai_rebel.explanation.search import Found
+from xai_rebel.fitting import search
 from xai_rebel.fitting.front import trade_offs
 
 
+class _Judge:
+    """Holds the runs that no fit has seen."""
+
+    def __init__(self, experiment: Experiment, project: Projection) -> None:
+        count = experiment.settings.network.validation_runs
+        runs = experiment.long("validation"), experiment.others("validation", count)
+        self.experiment, self.groups = experiment, tuple(map(project, runs))
+
+    def __call__(self, front: Reduction, places: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """The errors and the scores of the models at these places."""
+        objective, models, losses = (
+            front.objective,
+            front.models[places],
+            np.full(len(front), np.inf),
+        )
+        per_run, prices = objective.errors_per_run(models, self.groups)
+        errors = _validation_errors(self.experiment, *per_run)
+        losses[places] = errors + prices
+        return errors, front.scores_at(losses, objective.settings.rebel.alpha)[places]
+
+
 def choose(
-    experiment: Experiment, target: Target, fronts: list[Reduction]
-) -> tuple[list[tuple[Equations, Basis]], int]:
+    experiment: Experiment, project: Projection, fronts: list[Reduction]
+) -> tuple[list[Found], int]:
     """The front of size against validation error, and the index of its best trade."""
-    settings = experiment.settings.network
-    groups = (
-        experiment.long("validation"),
-        experiment.restarts("validation", settings.validation_runs),
-    )
-    truths = [target.seen(runs) for runs in groups]
-    models, errors, scores = [], [], []
+    settings, judge = experiment.settings.network, _Judge(experiment, project)
+    found, errors, scores = [], [], []
     for front in fronts:
         leading = front.ranked()[: settings.chaotic_finalists * experiment.is_chaotic]
-        places, own = sorted({*front.by_size().values(), *leading}), np.full(len(front), np.inf)
-        for place in places:
-            models.append(reduced(front.objective, front.models[place], experiment.own_start))
-            long, restarts = (
-                errors_per_run(truth, target.view(predict(*models[-1], runs)))
-                for runs, truth in zip(groups, truths, strict=True)
-            )
-            own[place] = _validation_error(experiment, long, restarts)
-        errors += own[places].tolist()
-        scores += front.scores_at(own, experiment.settings.rebel.alpha)[places].tolist()
-    systems = [system for system, _ in models]
-    sizes, winner = (
-        np.array([system.size for system in systems]),
-        _winner(experiment, systems, scores),
-    )
+        places = np.array(sorted({*front.by_size().values(), *leading}))
+        own_errors, own_scores = judge(front, places)
+        found += [Found(front, place, experiment.own_start) for place in places]
+        errors += own_errors.tolist()
+        scores += own_scores.tolist()
+    winner = _winner(experiment, found, scores)
+    found[winner], errors[winner] = _firmest(found[winner], errors[winner], scores[winner], judge)
+    sizes = np.array([one.front.sizes[one.place] for one in found])
     kept = trade_offs(sizes, np.array(errors), winner, settings.front_step)
     evenly = np.linspace(0, len(kept) - 1, settings.front_size - 1).round().astype(int)
     kept = [k for place, k in enumerate(kept) if place in evenly or k == winner]
-    return [models[k] for k in kept], kept.index(winner)
+    return [found[k] for k in kept], kept.index(winner)
 
 
-def _validation_error(experiment: Experiment, long: np.ndarray, restarts: np.ndarray) -> float:
-    """From each run's error.
+def _firmest(winner: Found, error: float, score: float, judge: _Judge) -> tuple[Found, float]:
+    """The structure that recurs over resamples, unless it does clearly worse. Also its error."""
+    experiment, front = judge.experiment, winner.front
+    settings = experiment.settings.network
+    votes = Votes.on(front, front.models[winner.place], experiment.rng)
+    winner = replace(winner, votes=votes.shares)
+    if (start := votes.recurring()) is None:
+        return winner, error
+    empty = front.empty(front.objective, front.criterion)
+    [refitted], _ = search.fit([empty], [start], settings.moves.iterations)
+    if not len(refitted):
+        return winner, error
+    rival, ([rival_error], [rival_score]) = (
+        replace(winner, front=refitted, place=0),
+        judge(refitted, np.array([0])),
+    )
+    is_as_good = rival_score < score + settings.recurring_bonus
+    if is_as_good and _winner(experiment, [rival, winner], [0.0, 1.0]) == 0:
+        return rival, rival_error
+    return winner, error
 
-    Without inputs, a nudge can send a long run of the network on quite another course. Such runs
-    favour equations that merely decay, so there the median counts.
+
+def _validation_errors(experiment: Experiment, long: np.ndarray, others: np.ndarray) -> np.ndarray:
+    """From the `(candidate, run)` errors.
+
+    A nudge can send a network's own long run on quite another course. Such runs favour equations
+    that merely decay, so there the median counts.
     """
-    long, restarts = (x.clip(max=experiment.settings.network.worst_run) for x in (long, restarts))
-    typical = long.mean() if experiment.is_driven else np.median(long)
-    return float(np.dot(experiment.shares, (typical, restarts.mean())))
+    typical = long.mean(1) if experiment.has_held_out else np.median(long, 1)
+    return np.dot(experiment.shares, (typical, others.mean(1)))
 
 
-def _winner(experiment: Experiment, systems: list[Equations], scores: list[float]) -> int:
+def _winner(experiment: Experiment, found: list[Found], scores: list[float]) -> int:
     """A cloud of states cannot tell chaos from a long cycle that visits the same places."""
     order, verdict = np.argsort(scores, kind="stable").tolist(), experiment.fate.verdict
     if experiment.is_driven or verdict in ("divergent", "undecided"):
         return order[0]
     limit = scores[order[0]] + experiment.settings.network.wrong_fate
-    alike = (k for k in order if scores[k] < limit and long_run(systems[k]).verdict == verdict)
+    alike = (k for k in order if scores[k] < limit and long_run(found[k].system).verdict == verdict)
     return next(alike, order[0])
