@@ -2,6 +2,7 @@
 
 import json
 import re
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -97,7 +98,7 @@ def test_two_wells_recur_but_few_surrogates_prove_nothing():
 
 def test_a_limit_cycle_recurs_but_few_surrogates_prove_nothing():
     table = observed(lambda z, t: turned(z) * (0.5 + 0.5 / np.linalg.norm(z)), noise=0.15)
-    result = rebel.study(table, 1.0, **FEW)
+    result = rebel.study(table, 1.0, seeds=2, surrogates=1, equations=False)
     [cycle] = result.subjects[0].attractors
     assert (cycle.kind, cycle.recurs, cycle.surrogates) == ("oscillation", True, 0)
     assert cycle.period.median == pytest.approx(12, rel=0.1)

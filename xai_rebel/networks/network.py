@@ -57,7 +57,7 @@ class Network(System):
         The convolved output depends on earlier states, so no equation in the present one gives it.
         """
         seen = self.observation
-        if not isinstance(seen, Observation) or seen.response is None:
+        if not isinstance(seen, Observation) or (seen.response is None and seen.kernel is None):
             return self
         neural = Observation(seen.weight, seen.bias, seen.activation, before=seen.before)
         network = deepcopy(self, {id(seen): neural})
