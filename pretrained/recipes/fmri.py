@@ -1,28 +1,33 @@
-"""Trains fmri_settling and fmri_oscillating on the resting-state table that nitime ships."""
+"""Trains fmri_settling on a resting-state scan, and fmri_oscillating on simulated BOLD."""
 
+import sys
 from importlib.metadata import distribution
 from pathlib import Path
 
 import pandas as pd
 
-from xai_rebel.analysis.verdict import long_run
-from xai_rebel.networks.training.train import train
+import xai_rebel as rebel
 
 ZOO = Path(__file__).parents[1]
-REPETITION_TIME = 1.89
-# Weaker forcing makes the network carry the fluctuations itself, which favours oscillation.
-WANTED = {"fmri_settling": ("fixed point", 0.15), "fmri_oscillating": ("oscillation", 0.05)}
-SETTINGS = {"units": 6, "hidden": 0, "iterations": 800, "early_stopping": False}
+DEFAULT_MODE = [side + region for region in ("PCC", "Prec", "Ang", "ParaCing") for side in "LR"]
+NUISANCE = ["WM", "Vent", "Brain"]
 
-table = pd.read_csv(distribution("nitime").locate_file("nitime/data/fmri_timeseries.csv"))
-regions = table.drop(columns=["WM", "Vent", "Brain"])
-for name, (verdict, forcing) in WANTED.items():
-    for seed in range(20):
-        training = train(regions, REPETITION_TIME, forcing=forcing, seed=seed, **SETTINGS)
-        run = long_run(training.network)
-        if run.verdict == verdict:
-            training.save(ZOO / f"{name}.safetensors")
-            print(f"{name}, seed {seed}", training, run, sep="\n")
-            break
-    else:
-        raise SystemExit(f"No seed gave {name} the verdict {verdict!r}.")
+
+def settling():
+    table = pd.read_csv(distribution("nitime").locate_file("nitime/data/fmri_timeseries.csv"))
+    return rebel.train(table[DEFAULT_MODE + NUISANCE], 1.89, nuisance=NUISANCE, hrf=True)
+
+
+def oscillating():
+    """The resting scan rewards no nonlinearity, so a limit cycle has to come from a simulation."""
+    sys.path.append(str(ZOO.parent / "benchmarks"))
+    from bold import TR, simulated_bold
+
+    scans, period = simulated_bold("cycle", seed=0, regions=8)
+    print(f"The simulated cycle takes {period:.1f} s.")
+    return rebel.train(scans, TR, hrf=True)
+
+
+for name, training in {"fmri_settling": settling(), "fmri_oscillating": oscillating()}.items():
+    training.save(ZOO / f"{name}.safetensors")
+    print(name, training, rebel.stability(training.network), sep="\n")

@@ -12,6 +12,8 @@ from torch import nn
 
 from xai_rebel.cli.main import app, main
 
+PLRNNS = Path(__file__).parents[1] / "plrnns"
+
 
 @pytest.fixture
 def command(monkeypatch, capsys):
@@ -43,7 +45,9 @@ def test_identify_prints_only_json_and_writes_the_same(command, decay, tmp_path)
 
 
 def test_explain_opens_with_whether_to_trust_it(command):
-    output, failure = command("explain", "fmri_settling", "--modes", 1, "--max-terms", 4)
+    output, failure = command(
+        "explain", PLRNNS / "settling.safetensors", "--modes", 1, "--max-terms", 4
+    )
     assert not failure
     assert output.startswith("Do not trust")
     assert re.search(r"x0' = .*\d\.\d+\*.*x0", output)  # with its fitted coefficient all the same

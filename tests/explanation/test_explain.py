@@ -1,6 +1,7 @@
 import itertools
 import json
 from dataclasses import replace
+from pathlib import Path
 
 import numpy as np
 import pandas as pd
@@ -11,6 +12,8 @@ import torch
 import xai_rebel as rebel
 from xai_rebel.core.distances import unexplained
 from xai_rebel.networks.observations import Observation
+
+PLRNNS = Path(__file__).parents[1] / "plrnns"
 
 ROTATION = torch.linalg.qr(
     torch.randn(12, 12, generator=torch.Generator().manual_seed(0)).double()
@@ -42,7 +45,7 @@ def linear():
 
 @pytest.fixture(scope="module")
 def cycle():
-    return rebel.explain("fmri_oscillating")
+    return rebel.explain(PLRNNS / "oscillating.safetensors")
 
 
 def test_a_hidden_linear_system_is_found_with_its_eigenvalues(linear):
@@ -225,7 +228,7 @@ def test_the_equations_hold_from_the_given_starts(count):
 )
 def test_bad_options_get_their_cause(options, cause):
     with pytest.raises(rebel.InputError, match=cause):
-        rebel.explain("fmri_settling", **options)
+        rebel.explain(PLRNNS / "settling.safetensors", **options)
 
 
 def test_a_real_fmri_network(data):

@@ -1,6 +1,7 @@
 """The objective of `explain` against finite differences."""
 
 from dataclasses import replace
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -16,6 +17,8 @@ from xai_rebel.fitting.population import Candidates
 from xai_rebel.fitting.settings import NetworkSettings, Plan, Rounds
 from xai_rebel.fitting.solver import Task, refit
 
+PLRNNS = Path(__file__).parents[1] / "plrnns"
+
 QUICK = NetworkSettings(rounds=Rounds(0, 0, 0), moves=Plan(0.0))
 
 
@@ -27,7 +30,7 @@ def experiment_on(name, steps):
 
 @pytest.fixture(scope="module", params=["map", "flow"])
 def objective(request):
-    experiment = experiment_on("fmri_settling", 60)
+    experiment = experiment_on(PLRNNS / "settling.safetensors", 60)
     options, groups = Options(request.param, None, 3, True, 0), experiment.training()
     project = Projection.of(experiment, groups, "state", {}, 3, 0)
     return search_fronts(experiment, groups, project, options)[0].objective
@@ -114,7 +117,7 @@ def test_strata_estimate_sums_over_whole_runs(objective):
 
 
 def test_no_validation_run_of_an_undriven_network_was_fitted():
-    experiment = experiment_on("fmri_oscillating", 100)
+    experiment = experiment_on(PLRNNS / "oscillating.safetensors", 100)
     fitted = np.vstack([runs.states.reshape(-1, 6) for runs in experiment.training()])
     for runs in (experiment.long("validation"), experiment.restarts("validation", 48)):
         gaps = np.linalg.norm(runs.states[:, :1] - fitted, axis=2)

@@ -14,6 +14,8 @@ from torch import nn
 
 import xai_rebel as rebel
 
+PLRNNS = Path(__file__).parents[1] / "plrnns"
+
 # Keys of `to_dict()` that hold what was saved, and not words that a later version may change.
 STORED = {
     "fit": "format kind dt variables equations held_out_error",
@@ -30,7 +32,7 @@ def results():
     pendulum = rebel.Equations.from_sympy({x: y, y: -sympy.sin(x) - y / 5}, [2.5, 0.0], dt=0.2)
     run = rebel.simulate(pendulum, steps=120).stacked()[0].numpy()
     noisy = run + 0.01 * np.random.default_rng(0).normal(size=run.shape)
-    explanation = rebel.explain("fmri_settling", modes=2, steps=100)
+    explanation = rebel.explain(PLRNNS / "settling.safetensors", modes=2, steps=100)
     return {
         "fit": rebel.identify(noisy, dt=0.2),
         "explanation": explanation,

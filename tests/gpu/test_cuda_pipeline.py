@@ -1,6 +1,7 @@
 """The public functions with `device="cuda"`, and with what users keep on their GPU."""
 
 import copy
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -14,6 +15,8 @@ from xai_rebel.core import device as devices
 from xai_rebel.core.distances import sinkhorn
 from xai_rebel.explanation.latent import Latent
 from xai_rebel.networks.plrnn import PLRNN
+
+PLRNNS = Path(__file__).parents[1] / "plrnns"
 
 pytestmark = pytest.mark.gpu
 
@@ -66,7 +69,7 @@ def test_only_sums_of_the_sensitivities_leave_the_device(gpu, on_both, monkeypat
     calls, linearise = [], Latent.linearise
     with monkeypatch.context() as patch:
         patch.setattr(Latent, "linearise", lambda *a: calls.append(a) or linearise(*a))
-        rebel.explain("fmri_settling", modes=3, stability=False)
+        rebel.explain(PLRNNS / "settling.safetensors", modes=3, stability=False)
     with gpu.traffic() as traffic:
         found, expected = on_both(linearise, *calls[-1])
     np.testing.assert_allclose(found.loss, expected.loss, rtol=1e-10)
@@ -93,9 +96,9 @@ def test_spectra_of_small_and_large_networks(gpu, size):
     assert traffic.downloads == ([11 * 16] if size > LARGE else [100 * size**2] * 11)
 
 
-@pytest.mark.parametrize("name", ["fmri_oscillating", "lorenz"])
+@pytest.mark.parametrize("name", ["oscillating", "lorenz"])
 def test_stability(gpu, lorenz, name):
-    system = lorenz if name == "lorenz" else rebel.load_network(name)
+    system = lorenz if name == "lorenz" else rebel.load_network(PLRNNS / f"{name}.safetensors")
     found, expected = (rebel.stability(system, device=device) for device in ("cuda", "cpu"))
     assert gpu.launches
     assert (found.verdict, len(found.fixed_points)) == (
@@ -201,7 +204,7 @@ def test_attributions_by_every_method(gpu, explanation, options):
 
 
 def test_a_network_that_is_on_the_device_already(gpu, tmp_path):
-    network = rebel.load_network("fmri_settling").to(gpu.device)
+    network = rebel.load_network(PLRNNS / "settling.safetensors").to(gpu.device)
     result = rebel.explain(network, modes=2)
     assert result.to_dict()["verdict"]["network"] == "fixed point"
     assert "piecewise_linear_loop" in gpu.kernels()
@@ -235,7 +238,7 @@ def test_without_numba_cuda_networks_run_in_torch_and_equations_name_the_extra(
     gpu, lorenz, monkeypatch
 ):
     monkeypatch.setattr(devices, "find_spec", lambda _: None)
-    network = rebel.load_network("fmri_settling")
+    network = rebel.load_network(PLRNNS / "settling.safetensors")
     expected = rebel.simulate(network, steps=9).stacked()
     torch.testing.assert_close(
         rebel.simulate(network.to(gpu.device), steps=9).stacked().cpu(), expected

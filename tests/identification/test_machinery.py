@@ -1,6 +1,7 @@
 """The engine's parts against dense linear algebra, finite differences and other libraries."""
 
 import itertools
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -17,6 +18,8 @@ from xai_rebel.fitting.starts.guesses import Guesses, weak_forms
 from xai_rebel.fitting.starts.regression import Regression
 from xai_rebel.identification.shooting import Shooting
 from xai_rebel.identification.weighting import Weighting
+
+PLRNNS = Path(__file__).parents[1] / "plrnns"
 
 OSCILLATOR = ["x1", "x1 - x0 - x0**2*x1"]
 
@@ -132,6 +135,8 @@ def test_the_default_path_uses_botorch_sinkhorn_and_torchdiffeq(series, monkeypa
     assert rebel.identify(x, 0.02).to_dict()["solver_gap"] < 1e-6
     assert used == {"rank_by_promise", "sinkhorn", "odeint"}
     used.clear()
-    result = rebel.explain("fmri_oscillating", kind="flow", steps=100, stability=False).to_dict()
+    result = rebel.explain(
+        PLRNNS / "oscillating.safetensors", kind="flow", steps=100, stability=False
+    ).to_dict()
     assert result["solver_gap"] < 1e-6
     assert used == {"rank_by_promise", "sinkhorn", "odeint"}

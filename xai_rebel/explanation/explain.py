@@ -85,6 +85,8 @@ def explain(
     if recorded is not None and network.input_names:
         check_width(network)
     target = arguments.checked_target(target, network)
+    if isinstance(network, Network) and target == "output":
+        network = network.before_response()
     starts = None if starts is None else arguments.checked_starts(starts, network)
     axes = arguments.checked_axes(axes, network, modes)
     recorded = recorded and affordable(recorded)
