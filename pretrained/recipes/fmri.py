@@ -15,7 +15,7 @@ NUISANCE = ["WM", "Vent", "Brain"]
 
 def settling():
     table = pd.read_csv(distribution("nitime").locate_file("nitime/data/fmri_timeseries.csv"))
-    return rebel.train(table[DEFAULT_MODE + NUISANCE], 1.89, nuisance=NUISANCE, hrf=True)
+    return rebel.train(table[DEFAULT_MODE + NUISANCE], 1.89, nuisance=NUISANCE)
 
 
 def oscillating():
