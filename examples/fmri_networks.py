@@ -1,4 +1,4 @@
-"""Two PLRNNs trained on fMRI, one that settles and one with a limit cycle, as a few equations.
+"""A network of a resting scan that settles, and one of simulated BOLD that cycles, as equations.
 
 Each is explained as in Kroll and Kamps (arXiv:2501.01476), by thresholds in plain POD coordinates,
 and then by the default search.
@@ -12,8 +12,8 @@ from pathlib import Path
 import xai_rebel as rebel
 from xai_rebel.report.equation_figures import run_figure
 
-for name, modes in (("fmri_settling", 3), ("fmri_oscillating", 4)):
-    published = rebel.explain(name, modes=modes, refine=False, stability=False)
+for name in ("fmri_settling", "fmri_oscillating"):
+    published = rebel.explain(name, modes=3, refine=False, stability=False)
     refined = rebel.explain(name)
     print(f"{name}, as published, {published.size} terms. {published.trust}\n")
     print(f"{name}, refined. {refined}\n")

@@ -1,4 +1,4 @@
-"""Is the oscillation of a network trained on fMRI stable? A fitted differential equation tells.
+"""Is the oscillation of a network trained on BOLD stable? A fitted differential equation tells.
 
 Stepping the network measures how a disturbance grows over a finite run. On any oscillation that
 rate is close to zero, because a shift of phase hardly grows or shrinks, and it hides what happens

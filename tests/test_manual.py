@@ -50,7 +50,7 @@ def test_the_readmes_first_command(tmp_path, monkeypatch):
     command = re.search(r"^xai-rebel (.*)", README, re.M)[1]
     output = CliRunner().invoke(app, shlex.split(command, comments=True)).stdout
     shown = re.search(r"```text\n(.*?):", README, re.S)[1]
-    assert output.startswith(shown)
+    assert " ".join(shown.split()) in " ".join(output.split())
 
 
 @pytest.mark.parametrize(

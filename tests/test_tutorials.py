@@ -41,3 +41,18 @@ def test_your_own_task_network(follow):
     assert "store*value" in explanation.equations[0]
     assert found["attribution"].relevant["equations"] == ("value", "store")
     assert found["network_output"][0, -1] < 0.5 * found["equations_output"][0, -1]
+
+
+def test_an_fmri_study(follow, capsys):
+    found = follow("tutorial_fmri.md")
+    subject, printed = found["subject"], capsys.readouterr().out
+    assert (subject.verdict, subject.beats_baselines) == ("oscillation", True)
+    [cycle] = subject.attractors
+    assert cycle.period.median == pytest.approx(36, rel=0.1)
+    task, sham = subject.inputs.values()
+    assert (task.recurs, task.standing.p) == (True, 0.05)
+    moved = {region for region, loading in task.loadings.items() if loading.low > 0.5}
+    assert moved == {"parietal", "dlPFC", "visual"}
+    assert sham.standing.seeds.high < 0.1 * task.standing.seeds.low
+    assert "The effect of sham does not stand out" in printed
+    assert found["explanation"].to_dict()["beats_baselines"]

@@ -165,7 +165,9 @@ def test_pretrained_flip_flop():
 def test_pretrained_fmri_networks():
     settling, oscillating = load_network("fmri_settling"), load_network("fmri_oscillating")
     assert late_run(settling).std(0).max() < 1e-9
-    assert (len(settling.names), len(settling.output_names), settling.dt) == (6, 28, 1.89)
+    assert (len(settling.names), len(settling.output_names), settling.dt) == (7, 8, 1.89)
+    assert settling.data_fit.beats_baselines
+    assert oscillating.data_fit.beats_baselines
     cycle = late_run(oscillating)
     assert cycle.std(0).norm() > 0.5
     assert leading_exponent(oscillating, cycle) < 1e-3

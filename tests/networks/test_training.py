@@ -152,6 +152,17 @@ def test_smooth_scans_come_back_from_their_neural_signal(dt):
     assert np.var((again - x[:, 0].numpy())[50:]) < 0.005 * x[:, 0].var()
 
 
+def test_equations_are_for_the_signal_before_the_response():
+    B = np.array([[1.0, 0.5], [0.0, 2.0]])
+    weights = {"A": A, "W": np.zeros((2, 2)), "h": np.zeros(2), "B": B, "hrf": np.ones(8) / 8}
+    scanned = load_network(weights | {"zInf": driven_system(100)[0].T}, rectified=0)
+    explanation, states = rebel.explain(scanned, stability=False), scanned.inferred_states
+    assert explanation.fidelity.error < 0.01
+    assert "before the haemodynamic response" in str(explanation)
+    np.testing.assert_allclose(explanation.network.observe(states), states.numpy() @ B.T)
+    assert scanned.observation.kernel is not None
+
+
 def test_a_network_gets_no_credit_for_the_deconvolution():
     noise = np.random.default_rng(0).normal(size=(300, 4))
     bold = np.stack([np.convolve(y, response_kernel(True, 2.0))[:300] for y in noise.T], 1)
@@ -294,13 +305,15 @@ def test_regions_are_named_by_a_table(content, tmp_path):
 
 
 def test_later_results_repeat_a_poor_fit(tmp_path):
-    training = train(np.random.default_rng(0).normal(size=(200, 2)), iterations=0)
+    noise, cue = np.random.default_rng(0).normal(size=(200, 2)), np.arange(200.0) // 10 % 2
+    training = train(noise, inputs=cue, iterations=0)
     rebel.save(training, tmp_path / "training.rebel")
     network = rebel.load(tmp_path / "training.rebel").network
     explanation = rebel.explain(network, steps=20, stability=False)
     results = (
         explanation,
         rebel.stability(network, starts=2),
+        rebel.stability_by_condition(network, rebel.record(network), horizon=12),
         rebel.sweep(network, "h[0]", 0, 1, count=2),
         rebel.attribute(explanation, samples=10, methods=["equations"]),
     )

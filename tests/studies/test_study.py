@@ -1,9 +1,7 @@
 """Seeds and surrogates on systems whose dynamics are known."""
 
 import json
-import re
 from dataclasses import replace
-from pathlib import Path
 
 import numpy as np
 import pandas as pd
@@ -19,7 +17,6 @@ from xai_rebel.studies.subject import Subject
 from xai_rebel.studies.surrogates import phase_randomised
 
 MIXING = np.array([[1.0, 0.5, -1.0], [0.0, 1.0, 0.7]])
-ROOT = Path(__file__).parents[2]
 
 
 def observed(step, samples=300, seed=0, noise=0.3):
@@ -57,24 +54,6 @@ def test_a_damped_rotation_is_linear_with_its_period_and_time_constant(driven):
     assert mode.time_constant.median == pytest.approx(-2 / np.log(0.9), rel=0.35)
     assert mode.period.low < mode.period.high  # since the seeds see different data
     assert mode.surrogates == 3
-
-
-def test_the_tutorial_finds_what_it_planted(tmp_path, monkeypatch, capsys):
-    page, names = (ROOT / "docs" / "tutorial_fmri.md").read_text(encoding="utf-8"), {}
-    monkeypatch.chdir(tmp_path)
-    exec("\n".join(re.findall(r"```python\n(.*?)```", page, re.S)), names)
-    subject, printed = names["subject"], capsys.readouterr().out
-    assert (subject.verdict, subject.beats_baselines) == ("oscillation", True)
-    [cycle] = subject.attractors
-    assert cycle.period.median == pytest.approx(36, rel=0.1)
-    task, sham = subject.inputs.values()
-    assert (task.recurs, task.standing.p) == (True, 0.05)
-    moved = {region for region, loading in task.loadings.items() if loading.low > 0.5}
-    assert moved == {"parietal", "dlPFC", "visual"}
-    assert sham.standing.seeds.high < 0.1 * task.standing.seeds.low
-    assert "The effect of sham does not stand out" in printed
-    assert names["explanation"].to_dict()["beats_baselines"]
-    assert {path.name for path in tmp_path.glob("*.png")} == set(re.findall(r"\w+\.png", page))
 
 
 def test_a_study_is_saved_whole(driven, tmp_path):

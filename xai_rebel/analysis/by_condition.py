@@ -13,6 +13,7 @@ from torch import Tensor
 from xai_rebel.analysis.conditions import find_conditions, given_conditions, steps_of
 from xai_rebel.analysis.landscape import Landscape, landscape
 from xai_rebel.analysis.manifolds import SlowManifold
+from xai_rebel.core.data_fit import DataFit, fit_entries, fit_lines
 from xai_rebel.core.distances import spread_out
 from xai_rebel.core.errors import InputError
 from xai_rebel.core.plain import FORMAT, plain
@@ -37,6 +38,7 @@ class StabilityByCondition:
     horizon: int
     dt: float
     seed: int
+    data_fit: DataFit | None = None
 
     def __iter__(self) -> Iterator[Landscape]:
         return iter(self.landscapes)
@@ -103,14 +105,15 @@ class StabilityByCondition:
             for k, one in enumerate(self)
         ]
         parts = {"horizon": self.horizon, "dt": self.dt, "seed": self.seed}
-        return plain({"format": FORMAT, "conditions": conditions, **parts})
+        fit = fit_entries(self.data_fit)
+        return plain({"format": FORMAT, "conditions": conditions, **parts, **fit})
 
     def __str__(self) -> str:
         lines = ["Attractors by condition, from the states that the trials visit in each"]
         for k, one in enumerate(self):
             share = "" if one.time_share is None else f" ({one.time_share:.0%} of the time)"
             lines.append(f"  {one.name}{share}: {self.summary(k)}")
-        return "\n".join(lines)
+        return "\n".join([*lines, *fit_lines(self.data_fit)])
 
     __repr__ = __str__
 
@@ -157,4 +160,4 @@ def _report(
     visited, rng = np.vstack([starts for *_, starts in setups]), np.random.default_rng(seed)
     with np.errstate(all="ignore"):
         found = tuple(landscape(system, *setup, visited, horizon, rng) for setup in setups)
-    return StabilityByCondition(found, horizon, system.dt, seed)
+    return StabilityByCondition(found, horizon, system.dt, seed, system.data_fit)

@@ -133,7 +133,7 @@ RECORDS = {
     ),
     "match": Record("analysis.comparison.Match", "network equations distance same_stability"),
     "stability_by_condition": Record(
-        "analysis.by_condition.StabilityByCondition", "landscapes horizon dt seed"
+        "analysis.by_condition.StabilityByCondition", "landscapes horizon dt seed data_fit"
     ),
     "landscape": Record(
         "analysis.landscape.Landscape",
