@@ -155,7 +155,8 @@ def test_smooth_scans_come_back_from_their_neural_signal(dt):
 def test_equations_are_for_the_signal_before_the_response():
     B = np.array([[1.0, 0.5], [0.0, 2.0]])
     weights = {"A": A, "W": np.zeros((2, 2)), "h": np.zeros(2), "B": B, "hrf": np.ones(8) / 8}
-    scanned = load_network(weights | {"zInf": driven_system(100)[0].T}, rectified=0)
+    weights["zInf"] = driven_system(100)[0].T
+    scanned = load_network(weights, rectified=0, observation="hrf")
     explanation, states = rebel.explain(scanned, stability=False), scanned.inferred_states
     assert explanation.fidelity.error < 0.01
     assert "before the haemodynamic response" in str(explanation)

@@ -61,7 +61,7 @@ def explain(
     modes: Annotated[int | None, typer.Option(help="The number of coordinates.")] = None,
     pod: Annotated[bool, typer.Option("--pod", help="Keep plain POD coordinates.")] = False,
     max_terms: options.MaxTerms = None,
-    steps: Annotated[int, typer.Option(help="The length of the runs to reproduce.")] = 400,
+    steps: Annotated[int | None, typer.Option(help="The length of the runs to reproduce.")] = None,
     refine: options.Refine = True,
     out: options.Out = None,
     json: options.Json = False,

@@ -239,7 +239,7 @@ def kink_frame(objective: Latent, form: dict[str, Tensor]) -> tuple[np.ndarray, 
         slopes[:rank] / np.linalg.norm(slopes, axis=0).clip(1e-300),
         settings.kink_share * (left**2).sum(),
     )
-    while len(chosen) < rank:
+    while len(chosen) < min(rank, len(offsets)):
         gains = ((bends.T @ left) ** 2).sum(1) / ((bends**2).sum(0) + 1e-9 * len(states))
         gains *= np.linalg.norm(directions, axis=0) > settings.new_direction
         if gains[unit := int(np.argmax(gains))] <= floor:
