@@ -1,7 +1,8 @@
 """Without a GPU: how much of a cohort's work would stay on the host, and what goes to the card.
 
 The share is measured on one core, as the time outside the functions that a card can take, however
-small their work. Launches and bytes are counted on the tests' stand-in for a GPU.
+small their work. Launches and bytes are counted on the tests' stand-in for a GPU, which is likewise
+sent everything.
 """
 
 import argparse
@@ -93,6 +94,7 @@ def traffic(files):
         Counting() as counted,
         patch.object(cuda, "_start", counted.start),
         patch.object(device, "check_device", lambda _: DEVICE),
+        patch.multiple(device, FEWEST_THREADS=1, FEWEST_NUMBERS=1),
         patch.object(device, "_free_bytes", lambda _: 10**9),
         patch.object(solver, "blocks", wraps=solver.blocks) as blocks,
     ):

@@ -23,6 +23,13 @@ from xai_rebel.core.launch import mapped
 COMPILED = set()
 
 
+def pytest_runtest_setup(item):
+    """Before any fixture is made."""
+    has_device = os.environ.get("STAND_IN") or torch.cuda.is_available()
+    if item.get_closest_marker("gpu") and not has_device:
+        pytest.skip("There is no CUDA device")
+
+
 @pytest.fixture
 def gpu(monkeypatch):
     """The `device`, and each of the `launches` on it."""
@@ -31,10 +38,8 @@ def gpu(monkeypatch):
 
     if os.environ.get("STAND_IN"):
         device = stand_in_for_the_gpu(monkeypatch, cuda)
-    elif torch.cuda.is_available():
-        device = devices.check_device("cuda")
     else:
-        pytest.skip("There is no CUDA device")
+        device = devices.check_device("cuda")
     launches, start = [], cuda._start
 
     def noted(kernel, where, blocks, block, arguments):

@@ -14,10 +14,12 @@ from xai_rebel.analysis.spectrum import spectrum
 from xai_rebel.core import device as devices
 from xai_rebel.core.distances import sinkhorn
 from xai_rebel.explanation.latent import Latent
+from xai_rebel.fitting import solver
 from xai_rebel.networks.plrnn import PLRNN
 
 PLRNNS = Path(__file__).parents[1] / "plrnns"
 
+USUAL_LIMITS = {name: getattr(devices, name) for name in ("FEWEST_THREADS", "FEWEST_NUMBERS")}
 pytestmark = pytest.mark.gpu
 
 
@@ -66,13 +68,46 @@ def test_explain_does_each_stage_on_the_device_and_returns_a_result_for_the_host
     assert rebel.load(tmp_path / "result.rebel").to_dict() == result.to_dict()
 
 
-def test_only_sums_of_the_sensitivities_leave_the_device(gpu, on_both, monkeypatch):
-    calls, linearise = [], Latent.linearise
-    with monkeypatch.context() as patch:
-        patch.setattr(Latent, "linearise", lambda *a: calls.append(a) or linearise(*a))
-        rebel.explain(PLRNNS / "settling.safetensors", modes=3, stability=False)
+def test_a_small_network_gets_nothing_of_the_device_and_the_same_result(gpu, monkeypatch):
+    for name, limit in USUAL_LIMITS.items():
+        monkeypatch.setattr(devices, name, limit)
+    file, options = PLRNNS / "oscillating.safetensors", {"modes": 2, "steps": 60}
     with gpu.traffic() as traffic:
-        found, expected = on_both(linearise, *calls[-1])
+        found = rebel.explain(file, device="cuda", **options)
+    assert not gpu.launches
+    assert not traffic.operations
+    assert found.to_dict() == rebel.explain(file, **options).to_dict()
+
+
+@pytest.fixture(scope="module", params=["state", "output"])
+def linearised(request):
+    """The arguments of the last linearisation of a search."""
+    calls, linearise = [], Latent.linearise
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(Latent, "linearise", lambda *a: calls.append(a) or linearise(*a))
+        file = PLRNNS / "settling.safetensors"
+        rebel.explain(file, target=request.param, modes=3, stability=False)
+    return calls[-1]
+
+
+@pytest.mark.parametrize(("count", "room"), [(39, 99), (99, 39), (40, 40)])
+def test_a_block_is_large_only_if_the_device_takes_it(gpu, linearised, monkeypatch, count, room):
+    """A large block that stayed on the CPU would have one core, and outgrow its cache."""
+    objective, model = linearised[0], linearised[1][:1]
+    columns = np.full((1, count), model.support.sum())
+    threads, numbers = objective.launch_size(columns[0, 0])
+    monkeypatch.setattr(devices, "FEWEST_THREADS", 40 * threads)
+    monkeypatch.setattr(devices, "FEWEST_NUMBERS", 40 * numbers)
+    monkeypatch.setattr(solver, "fitting", lambda _, count, each: min(count, room))
+    with devices.use_device("cuda"):
+        members = solver.blocks([objective], columns, columns > 0)[0].members
+        objective.linearise(model[0 * members], np.zeros(len(members)))
+    assert (len(members) >= 39) == bool(gpu.launches) == (count == room)
+
+
+def test_only_sums_of_the_sensitivities_leave_the_device(gpu, on_both, linearised):
+    with gpu.traffic() as traffic:
+        found, expected = on_both(Latent.linearise, *linearised)
     np.testing.assert_allclose(found.loss, expected.loss, rtol=1e-10)
     for table in (lambda x: x.gram, lambda x: x.response):
         np.testing.assert_allclose(table(found), table(expected), rtol=1e-6, atol=1e-8)

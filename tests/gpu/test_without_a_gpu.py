@@ -13,19 +13,12 @@ import xai_rebel as rebel
 from xai_rebel.core import device as devices
 
 
-def output_of_tests(file, **environment):
+def output_of_tests(*files, **environment):
     """In a process of their own, since neither the stand-in nor the simulator can be undone."""
     pytest.importorskip("numba_cuda")
+    paths = map(Path(__file__).with_name, files)
     done = subprocess.run(
-        [
-            sys.executable,
-            "-m",
-            "pytest",
-            "-qs",
-            "-p",
-            "no:cacheprovider",
-            Path(__file__).with_name(file),
-        ],
+        [sys.executable, "-m", "pytest", "-qs", "--tb=short", "-p", "no:cacheprovider", *paths],
         env=os.environ | environment,
         capture_output=True,
         text=True,
@@ -39,16 +32,11 @@ def test_the_kernels_match_the_cpu_in_the_simulator():
     output_of_tests("test_cuda_kernels.py", STAND_IN="1", NUMBA_ENABLE_CUDASIM="1")
 
 
-def test_every_kernel_that_is_launched_compiles_to_ptx():
-    compiled = re.findall(
-        r"Compiled (\w+)", output_of_tests("test_cuda_kernels.py", STAND_IN="ptx")
-    )
+def test_every_kernel_compiles_to_ptx_and_the_pipeline_keeps_its_data_on_the_device():
+    output = output_of_tests("test_cuda_kernels.py", "test_cuda_pipeline.py", STAND_IN="ptx")
+    compiled = re.findall(r"Compiled (\w+)", output)
     sources = "".join(path.read_text() for path in Path(rebel.__file__).parent.rglob("*.py"))
     assert len(set(compiled)) == sources.count(" in own_jobs(")
-
-
-def test_the_pipeline_keeps_its_data_on_the_device():
-    output_of_tests("test_cuda_pipeline.py", STAND_IN="1")
 
 
 @pytest.mark.parametrize(

@@ -88,7 +88,9 @@ def _block_size(objective: Loss, count: int, columns: int, work_each: float) -> 
     """A GPU takes as many as fit its memory, and a core as many as fit its cache."""
     threads, numbers = objective.launch_size(columns)
     if device := device_for(count * threads, count * numbers):
-        return fitting(device, count, int(work_each))
+        most = fitting(device, count, int(work_each))
+        if device_for(most * threads, most * numbers):
+            return most
     return int(np.clip(objective.settings.solver.block_work // work_each, 1, count))
 
 
