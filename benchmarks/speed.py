@@ -3,6 +3,7 @@
 Usage: python benchmarks/speed.py [functions | commands]
 """
 
+import os
 import subprocess
 import sys
 import tempfile
@@ -12,13 +13,19 @@ import numpy as np
 import pandas as pd
 import torch
 from cohort import small_networks
-from common import flow, header, row, sample, timed
+from common import flow, header, row, sample
 
 import xai_rebel as rebel
 
 NEURON = flow(["x0 - x0**3/3 - x1 + 0.5", "0.08*(x0 + 0.7 - 0.8*x1)"], [1.0, 1.0], 0.25)
 NOISE = {"diffusion": 0.01, "observation_std": 0.05}
 SAMPLES, UNITS, NETWORKS = 400, 12, 2
+
+
+def cpu_timed(function, *arguments, **options):
+    """The time includes that of child processes which have ended."""
+    began = sum(os.times()[:4])
+    return function(*arguments, **options), sum(os.times()[:4]) - began
 
 
 def write_inputs(folder, factor):
@@ -39,27 +46,31 @@ def functions(folder, x, gru, inputs):
     seconds, dt = {}, NEURON.dt
 
     def call(name, *arguments, **options):
-        result, seconds[name] = timed(getattr(rebel, name), *arguments, **options)
+        result, seconds[name] = cpu_timed(getattr(rebel, name), *arguments, **options)
         return result
 
     call("read_series", folder / "series.csv", dt=dt)
     network = call("load_network", folder / "gru.pt")
     call("as_network", gru)
-    states = call("record", gru, inputs).stacked()
+    trials = call("record", gru, inputs)
     call("simulate", network, inputs=inputs)
-    call("pod", states.flatten(0, 1))
+    call("pod", trials.stacked().flatten(0, 1))
     call("long_run", network)
     report = call("stability", network)
+    call("stability_by_condition", network, trials)
+    call("similarity", 2 * [(network, trials)])
     call("sweep", network, "u0", -1, 1)
     explanation = call("explain", gru, inputs)
     call("compare", report, explanation.equations_stability, explanation.basis.decode)
+    call("intervene", explanation, push={"x0": 1.0})
     call("attribute", explanation)
     call("write_report", explanation, folder / "page")
     call("save", explanation, folder / "saved.rebel")
     call("load", folder / "saved.rebel")
-    call("explain_all", folder / "cohort", folder / "results")
+    call("explain_all", folder / "cohort", folder / "results", workers=1)
     fit = call("identify", x, dt)
     call("train", x, dt)
+    call("study", x, dt, seeds=2, surrogates=2, equations=False)
     call("simulate_sde", NEURON, 0.01, len(x))
     call("filter_states", NEURON, x, dt, **NOISE)
     posterior = call("infer_drift", x, dt)
@@ -87,7 +98,7 @@ def commands(folder, *_):
         {"capture_output": True, "check": True},
     )
     return {
-        f"xai-rebel {name}": timed(
+        f"xai-rebel {name}": cpu_timed(
             subprocess.run, [program, *f"{name} {rest}".split()], cwd=folder, **options
         )[1]
         for name, rest in lines.items()
@@ -105,7 +116,7 @@ if __name__ == "__main__":
         for part in sys.argv[1:] or ["functions", "commands"]:
             timer = {"functions": functions, "commands": commands}[part]
             *_, small, large = (timer(*case) for case in cases[part == "commands" :])
-            header("call", "small, s", "ten times larger, s")
+            header("call", "small, CPU seconds", "ten times larger")
             for name in small:
                 row(
                     f"`{name}`",

@@ -48,7 +48,7 @@ def table_of(rows: list[Cells], transpose: bool = False) -> pd.DataFrame:
                 f"Line {line} has {len(row)} cells and the others {width}: "
                 "complete or remove it; the file may be cut short."
             )
-    table = pd.DataFrame([row[:width] for row in body.values()], list(body))
+    table = pd.DataFrame([row[:width] for row in body.values()], list(body), dtype=object)
     used = (table != "").any().to_numpy()
     header = _header([row for k, row in filled.items() if k < first], used)
     places = [k for k in range(width) if used[k] or (header and header[k])]
