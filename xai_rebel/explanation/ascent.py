@@ -17,13 +17,14 @@ from xai_rebel.explanation.readability import Readability, Reduction
 from xai_rebel.fitting import search
 from xai_rebel.fitting.front import Front
 from xai_rebel.fitting.population import Candidates
+from xai_rebel.fitting.settings import Shrinkage
 from xai_rebel.fitting.shrinkage import shrunk
 
 
 def ascend(
     objective_of: Callable[[int], Latent], ranks: Sequence[int], network: System, seed: int
 ) -> list[Reduction]:
-    """A front for each number of coordinates that was tried, the best first."""
+    """A front for each number of coordinates that was tried."""
     fronts: list[Reduction] = []
     errors, scores = [], []
     for rank in ranks:
@@ -38,11 +39,19 @@ def ascend(
         if min(errors) < settings.enough or len(fronts) - 1 - best >= patience:
             break
     report_progress("Adding and pruning terms", 0.7)
-    front = fronts.pop(best)
+    limit = scores[best] + settings.contending
+    return [
+        _polished(front) if score < limit else front
+        for front, score in zip(fronts, scores, strict=True)
+    ]
+
+
+def _polished(front: Reduction) -> Reduction:
+    settings = front.objective.settings.output
     if len(turned := dense.turned(front.objective, front.best)):
         front = _with_sparse_versions(front, turned, np.inf)
-    [front] = search.improve([front], settings.moves)
-    return [front, *fronts]
+    front = _with_shrunk(front, front.models[:1], settings.last_shrinkage)
+    return search.improve([front], settings.moves)[0]
 
 
 def _judged(front: Reduction) -> tuple[float, float]:
@@ -83,7 +92,11 @@ def _with_sparse_versions(front: Reduction, starts: Candidates, to_beat: float) 
     if not len(fits):
         return front
     fits = fits[np.argsort(fits.loss)[: settings.shrunk_starts]]
-    paths, _ = shrunk([replace(objective, keeps_scale=True)] * len(fits), fits, settings.shrinkage)
+    return _with_shrunk(front, fits, settings.shrinkage)
+
+
+def _with_shrunk(front: Reduction, models: Candidates, plan: Shrinkage) -> Reduction:
+    objective, settings = front.objective, front.objective.settings.output
+    paths, _ = shrunk([replace(objective, keeps_scale=True)] * len(models), models, plan)
     ends = Candidates.joined([path[-settings.kept_stages :] for path in paths]).distinct()
-    [front], [fits] = search.fit([front], [ends], settings.moves.iterations)
-    return front
+    return search.fit([front], [ends], settings.moves.iterations)[0][0]

@@ -9,6 +9,7 @@ from xai_rebel.core.library import Library, relu
 from xai_rebel.core.system import System
 from xai_rebel.explanation import coordinates
 from xai_rebel.explanation.latent import Latent
+from xai_rebel.explanation.readability import depends_on
 from xai_rebel.fitting.population import Candidates
 
 # Eigenvectors that are closer to parallel than this condition number make no frame.
@@ -25,7 +26,7 @@ def starts(objective: Latent, linear: Candidates, network: System, seed: int) ->
         modal, other, rank = modal.copy(), other.copy(), objective.subspace.rank
         modal[rank] = other[rank] = objective.groups[0].coefficients[:, 0, :rank].mean(0)
     is_tanh = np.array([term.func == sympy.tanh for term in library.terms])
-    kinds = [(modal, _monomials(objective)), (other, affine | is_tanh & _has_state(library))]
+    kinds = [(modal, _monomials(objective)), (other, affine | is_tanh & depends_on(library, library.names))]
     if objective.has_free_frame and (form := network.relu_form()):
         frame, count = coordinates.kink_frame(objective, form)
         kinks = [relu(sympy.Symbol(name)) for name in library.names[:count]]
@@ -82,14 +83,10 @@ def _form(term: sympy.Expr, library: Library) -> sympy.Expr:
     return term.xreplace(dict.fromkeys(library.shapes, sympy.Symbol("some shape")))
 
 
-def _has_state(library: Library) -> np.ndarray:
-    return np.array([any(s.name in library.names for s in t.free_symbols) for t in library.terms])
-
-
 def _affine(objective: Latent) -> np.ndarray:
     """Masks the monomials that are affine in the coordinates, and do not gate them."""
     offer = objective.offer
-    return offer.simple & ((offer.complexity <= 1) | ~_has_state(offer.library))
+    return offer.simple & ((offer.complexity <= 1) | ~depends_on(offer.library, offer.library.names))
 
 
 def _monomials(objective: Latent) -> np.ndarray:

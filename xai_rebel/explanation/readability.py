@@ -1,6 +1,6 @@
 """The terms on offer for a network, and the price that keeps them few."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
 from itertools import chain, combinations_with_replacement
@@ -34,6 +34,9 @@ class Readability(Criterion):
         extra = (
             settings.degree_price * (offer.complexity - 1) + settings.exotic_price * ~offer.simple
         )
+        library = offer.library
+        is_mixed = depends_on(library, library.names) & depends_on(library, library.input_names)
+        extra += settings.mixed_price * (is_mixed & (offer.complexity > 2))
         return by_parameter(offer, settings.price * (1 + extra), settings.price)
 
     @property
@@ -52,6 +55,11 @@ class Readability(Criterion):
 
 
 Reduction = Front[Latent, Readability]
+
+
+def depends_on(library: Library, names: Sequence[str]) -> np.ndarray:
+    """Masks the terms in which any of these variables occurs."""
+    return np.array([any(s.name in names for s in term.free_symbols) for term in library.terms])
 
 
 def default_terms(interactions: Interactions) -> Terms:
@@ -107,9 +115,7 @@ def distinct_under(inputs: np.ndarray, offer: Offer) -> Offer:
     order = np.argsort(offer.complexity, kind="stable")
     units = (values / np.linalg.norm(values, axis=0).clip(1e-150))[:, order]
     repeats = (np.tril(abs(units.T @ units), -1) > 1 - 1e-12).any(1)
-    on_inputs = [
-        any(s.name in library.input_names for s in library.terms[k].free_symbols) for k in order
-    ]
+    on_inputs = depends_on(library, library.input_names)[order]
     kept = np.sort(order[~((repeats | ~units.any(0)) & on_inputs)])
     terms = [library.terms[k] for k in kept]
     smaller = Library(library.names, library.input_names, terms, library.shapes)

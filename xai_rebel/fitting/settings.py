@@ -439,6 +439,8 @@ class NetworkSettings:
     price: float = 10.0
     degree_price: float = 0.05
     exotic_price: float = 0.2
+    # And this share for three factors of inputs and coordinates, which can mimic any mechanism.
+    mixed_price: float = 0.7
     # A coordinate costs this share of a term.
     coordinate_price: float = 0.5
     # Halving a loss is worth 0.7 terms as well, down to this loss.
@@ -536,6 +538,10 @@ class OutputSettings:
     near_dense: float = 1.5
     shrinkage: Shrinkage = Shrinkage()
     kept_stages: int = 3
+    # Terms that cancel each other leave only together, so the best model is shrunk once more.
+    last_shrinkage: Shrinkage = Shrinkage((4e-4, 8e-4, 1.6e-3))
+    # The same and the last moves are for each number of coordinates within this score of the best.
+    contending: float = 60.0
     # Moves for each number of coordinates, and then for the best.
     first_moves: Plan = Plan(
         budget=3e7, reach=0, parents=1, lookahead=48, drops=1, swaps=1, adds=2, iterations=4
