@@ -68,7 +68,7 @@ def test_printed_equations_reproduce_the_reported_error(cycle):
     starts = cycle.basis.encode(cycle.runs.stacked()[:, 0]).numpy()
     steps = range(truth.shape[1] - 1)
     runs = (itertools.accumulate(steps, lambda x, _: step(x), initial=x) for x in starts)
-    ours = np.array([list(map(read, run)) for run in runs])
+    truth, ours = truth[:, 1:], np.array([list(map(read, run))[1:] for run in runs])
     # Each output counts on its own scale, which is that of the fitted runs.
     error = np.mean(((truth - ours) ** 2).mean((0, 1)) / truth.var((0, 1)))
     assert error == pytest.approx(result["fidelity"]["long_run_error"], rel=0.05)

@@ -19,7 +19,7 @@ def design_for(
 
 
 class Trials(Experiment):
-    """The given trials as they are, and slower, stronger and weaker versions of them.
+    """The given trials as they are, and pushed, slower, stronger and weaker versions of them.
 
     A network's answers mean nothing from states or under inputs that its task never gives it.
     """
@@ -27,8 +27,9 @@ class Trials(Experiment):
     where: Place = "trials"
 
     @property
-    def shares(self) -> tuple[float, float]:
-        return 1 - self.settings.output.varied_share, self.settings.output.varied_share
+    def shares(self) -> tuple[float, ...]:
+        pushed, varied = self.settings.output.pushed_share, self.settings.output.varied_share
+        return 1 - pushed - varied, pushed, varied
 
     @property
     def budget(self) -> int:
@@ -39,7 +40,27 @@ class Trials(Experiment):
         return self.settings.output.fate_weight
 
     def training(self) -> list[Runs]:
-        return [self.long("training"), self.others("training", self.settings.output.varied_runs)]
+        return self._groups("training", self.settings.output.varied_runs)
+
+    def validation(self) -> list[Runs]:
+        return self._groups("validation", self.settings.output.varied_runs)
+
+    def _groups(self, purpose: Purpose, count: int) -> list[Runs]:
+        trials = self.long(purpose)
+        return [trials, self._pushed(trials, count), self.others(purpose, count)]
+
+    def _pushed(self, trials: Runs, count: int) -> Runs:
+        """The second halves of some trials, from states nearer to or further from their start.
+
+        Trials alone keep to an attractor, and cannot tell it from a region where nothing moves.
+        """
+        trials, half = trials[spread_out(len(trials.states), count)], trials.states.shape[1] // 2
+        factors = np.resize([1 - self.settings.output.push, 1 + self.settings.output.push], len(trials.states))
+        first, states = trials.states[:, 0], trials.states[:, half]
+        inputs = trials.inputs[:, half:]
+        runs = self.run(first + factors[:, None] * (states - first), inputs.shape[1], inputs)
+        is_finite = np.isfinite(runs.states[:, -1]).all(1)
+        return runs[is_finite] if is_finite.any() else trials
 
     def tests(self, count: int, nudge: float) -> Runs:
         return self.long("test")
@@ -73,7 +94,7 @@ class Forecasts(Experiment):
         return settings.network.forecast_steps
 
     @property
-    def shares(self) -> tuple[float, float]:
+    def shares(self) -> tuple[float, ...]:
         return 0.5, 0.5
 
     def training(self) -> list[Runs]:

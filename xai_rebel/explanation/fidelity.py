@@ -100,6 +100,8 @@ class Test:
     ) -> None:
         self.experiment, self.target = experiment, target or Target(experiment.network)
         self._directions, self._score = directions, score
+        # A model gives no output before its first step.
+        self._first = int(self.target.name == "output")
         self.long = experiment.long("test")
         self.restarts = experiment.tests(TEST_RUNS, NUDGES[0])
         self._long = self._case(self.long)
@@ -137,7 +139,7 @@ class Test:
             x = run(case) if x is None else x
             if self.target.scales is None:
                 return basis.decode(x).numpy()
-            return outputs(case, x) / self.target.scales
+            return outputs(case, x)[:, 1:] / self.target.scales
 
         def error_of(case: _Case) -> float:
             is_empty = not len(case.runs.states)
@@ -150,7 +152,7 @@ class Test:
             basis.encode(main.runs.states),
         )
         kept = self.target.view(self._nearest(basis, main.runs.states), main.runs.inputs)
-        reduction = min(float(errors_per_run(truth, kept).mean()), error)
+        reduction = min(float(errors_per_run(truth, kept[:, self._first :]).mean()), error)
         answers = outputs(main, x) if self._outputs.size else None
         long = ours if self._long is main else compared(self._long)
         lasting = long if self._lasting is self._long else compared(self._lasting)
@@ -158,6 +160,7 @@ class Test:
             (self._lasting, lasting) if len(self.experiment.late) else (self._long, long)
         )
         choices = scores = None
+        ahead = truth[:, 1 - self._first :]
         if self._whole is not None:
             case, theirs = self._whole
             choices, scores = self._on_the_task(case.runs, theirs, outputs(case, run(case)))
@@ -168,7 +171,7 @@ class Test:
             lost_to_equations=error - reduction,
             diverged_share=float(x[:, -1, 0].isnan().double().mean()),
             error_by_horizon={
-                h: float(errors_per_run(truth[:, 1 : h + 1], ours[:, 1 : h + 1]).mean())
+                h: float(errors_per_run(ahead[:, :h], ours[:, 1 - self._first :][:, :h]).mean())
                 for h in (*HORIZONS, steps - 1)
                 if h < steps
             },
@@ -194,7 +197,7 @@ class Test:
     def _case(self, runs: Runs) -> _Case:
         drives = torch.from_numpy(runs.inputs)
         truth = Runs(self.target.view(runs.states, runs.inputs), runs.inputs)
-        return _Case(runs, truth, self._directions(drives) if self._directions else drives)
+        return _Case(runs, truth[:, self._first :], self._directions(drives) if self._directions else drives)
 
     def _on_the_task(
         self, runs: Runs, theirs: np.ndarray, ours: np.ndarray
@@ -206,13 +209,13 @@ class Test:
         return choices, (first, second)
 
     def _output_error(self, outputs: np.ndarray) -> float:
-        real, ours = (y.reshape(-1, y.shape[2]) for y in (self._outputs, outputs))
+        real, ours = (y[:, self._first :].reshape(-1, y.shape[2]) for y in (self._outputs, outputs))
         return unexplained(real, ours)
 
     def _errors_by_output(self, outputs: np.ndarray) -> dict[str, float]:
         """As in `errors_per_run`, a step that has diverged misses twice the variance."""
-        real, names = self._outputs, self.experiment.network.output_names
-        variances, squares = real.var((0, 1)), (real - outputs) ** 2
+        real, names = self._outputs[:, self._first :], self.experiment.network.output_names
+        variances, squares = real.var((0, 1)), (real - outputs[:, self._first :]) ** 2
         errors = np.where(np.isfinite(squares), squares / variances, 2.0).mean((0, 1))
         varies = variances**0.5 > 1e-12 * np.abs(real).max((0, 1))
         return {names[k]: float(errors[k]) for k in np.flatnonzero(varies)}

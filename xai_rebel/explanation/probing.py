@@ -108,7 +108,7 @@ class Experiment:
         return settings.network.steps
 
     @property
-    def shares(self) -> tuple[float, float]:
+    def shares(self) -> tuple[float, ...]:
         """Of the long runs and the others in a loss."""
         return self._settings.long_share, 1 - self._settings.long_share
 
@@ -133,6 +133,10 @@ class Experiment:
         if resting := self.resting:  # the given inputs may never let the network come to rest
             long += resting[: max(len(long.states) // 2, 1), : long.states.shape[1]]
         return [long, others]
+
+    def validation(self) -> list[Runs]:
+        """Runs like those, to choose by."""
+        return [self.long("validation"), self.others("validation", self._settings.validation_runs)]
 
     def others(self, purpose: Purpose, count: int) -> Runs:
         """Runs beside the long ones, which keep equations from fitting those alone."""

@@ -18,9 +18,7 @@ class _Judge:
     """Holds the validation runs, which no fit has seen."""
 
     def __init__(self, experiment: Experiment, project: Projection) -> None:
-        count = experiment.settings.network.validation_runs
-        runs = experiment.long("validation"), experiment.others("validation", count)
-        self.experiment, self.groups = experiment, tuple(map(project, runs))
+        self.experiment, self.groups = experiment, tuple(map(project, experiment.validation()))
         self.held = None if experiment.held is None else project.encode_inputs(experiment.held)
 
     def __call__(self, front: Reduction, places: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
@@ -33,7 +31,7 @@ class _Judge:
         # A few dozen trials choose erratically, and a few dozen weights cannot overfit hundreds.
         seen = objective.groups if self.experiment.where == "trials" else ()
         per_run, prices = objective.errors_per_run(models, self.groups + seen)
-        per_run = [np.hstack(per_run[k::2]) for k in (0, 1)]
+        per_run = [np.hstack(per_run[k :: len(self.groups)]) for k in range(len(self.groups))]
         errors = _validation_errors(self.experiment, *per_run)
         losses[places] = errors + prices
         return errors, front.scores_at(losses, objective.settings.rebel.alpha)[places]
@@ -83,14 +81,14 @@ def _firmest(winner: Found, error: float, score: float, judge: _Judge) -> tuple[
     return winner, error
 
 
-def _validation_errors(experiment: Experiment, long: np.ndarray, others: np.ndarray) -> np.ndarray:
+def _validation_errors(experiment: Experiment, long: np.ndarray, *others: np.ndarray) -> np.ndarray:
     """From the `(candidate, run)` errors.
 
     A nudge can send a network's own long run on quite another course. Such runs favour equations
     that merely decay, so there the median counts.
     """
     typical = long.mean(1) if experiment.has_held_out else np.median(long, 1)
-    return np.dot(experiment.shares, (typical, others.mean(1)))
+    return np.dot(experiment.shares, [typical, *(own.mean(1) for own in others)])
 
 
 def _winner(judge: _Judge, found: list[Found], scores: list[float]) -> int:

@@ -60,6 +60,7 @@ class Verdict:
         fidelity = self.fidelity
         steps = fidelity.steps if self._error == fidelity.error else fidelity.long_run_steps
         if fidelity.target == "output":
+            steps -= 1  # the start has no output
             finding = f"{_share(self._error)} of the variance of the network's outputs"
         else:
             finding = f"{_share(self._error)} of the network's variance"
@@ -101,7 +102,7 @@ class Verdict:
         stable = [point.stable for point in network.fixed_points]
         kept = sum(stable[one.network] and one.same_stability for one in agreement.fixed_points)
         if kept < sum(stable) > 1:
-            misses.append(f"have only {kept} of its {sum(stable)} stable states")
+            misses.append(f"have {f'only {kept}' if kept else 'none'} of its {sum(stable)} stable states")
         elif kept < sum(stable) and not misses:
             misses.append("lack its stable state")
         if equations.diverged_share > network.diverged_share + DIVERGING:

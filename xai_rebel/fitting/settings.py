@@ -515,6 +515,9 @@ class OutputSettings:
     stronger: float = 1.4
     varied_runs: int = 18
     varied_share: float = 0.1
+    # As many are pushed halfway through, by this share of how far they have come.
+    push: float = 0.5
+    pushed_share: float = 0.1
     # An input with more values than this is graded, and can be made stronger.
     most_levels: int = 3
     # The network is asked how inputs combine over so many steps from so many states. Terms are
