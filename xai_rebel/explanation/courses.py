@@ -85,6 +85,8 @@ class Sampled:
         """
         lengths = [min(group.inputs.shape[1], horizon or group.inputs.shape[1]) for group in groups]
         segment, budget = min(settings.segment, *lengths), settings.sampled_numbers / rank
+        # Among hundreds of short runs, each can spare only a few samples.
+        segment = min(segment, max(int(budget / sum(map(len, groups))), settings.least_segment))
         parts = []
         for group, share, steps in zip(groups, shares, lengths, strict=True):
             count = len(group.inputs)

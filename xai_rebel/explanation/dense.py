@@ -26,7 +26,10 @@ def starts(objective: Latent, linear: Candidates, network: System, seed: int) ->
         modal, other, rank = modal.copy(), other.copy(), objective.subspace.rank
         modal[rank] = other[rank] = objective.groups[0].coefficients[:, 0, :rank].mean(0)
     is_tanh = np.array([term.func == sympy.tanh for term in library.terms])
-    kinds = [(modal, _monomials(objective)), (other, affine | is_tanh & depends_on(library, library.names))]
+    kinds = [
+        (modal, _monomials(objective)),
+        (other, affine | is_tanh & depends_on(library, library.names)),
+    ]
     if objective.has_free_frame and (form := network.relu_form()):
         frame, count = coordinates.kink_frame(objective, form)
         kinks = [relu(sympy.Symbol(name)) for name in library.names[:count]]
@@ -86,7 +89,9 @@ def _form(term: sympy.Expr, library: Library) -> sympy.Expr:
 def _affine(objective: Latent) -> np.ndarray:
     """Masks the monomials that are affine in the coordinates, and do not gate them."""
     offer = objective.offer
-    return offer.simple & ((offer.complexity <= 1) | ~depends_on(offer.library, offer.library.names))
+    return offer.simple & (
+        (offer.complexity <= 1) | ~depends_on(offer.library, offer.library.names)
+    )
 
 
 def _monomials(objective: Latent) -> np.ndarray:

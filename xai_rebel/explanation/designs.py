@@ -55,7 +55,9 @@ class Trials(Experiment):
         Trials alone keep to an attractor, and cannot tell it from a region where nothing moves.
         """
         trials, half = trials[spread_out(len(trials.states), count)], trials.states.shape[1] // 2
-        factors = np.resize([1 - self.settings.output.push, 1 + self.settings.output.push], len(trials.states))
+        factors = np.resize(
+            [1 - self.settings.output.push, 1 + self.settings.output.push], len(trials.states)
+        )
         first, states = trials.states[:, 0], trials.states[:, half]
         inputs = trials.inputs[:, half:]
         runs = self.run(first + factors[:, None] * (states - first), inputs.shape[1], inputs)
@@ -94,12 +96,11 @@ class Forecasts(Experiment):
         return settings.network.forecast_steps
 
     @property
-    def shares(self) -> tuple[float, ...]:
-        return 0.5, 0.5
+    def budget(self) -> int:
+        return self.settings.output.fitted_samples
 
     def training(self) -> list[Runs]:
-        long = self.long("training")
-        return [long, self.others("training", self.budget // self.steps)]
+        return [self.long("training"), self.others("training", self._settings.nudged_starts)]
 
     def long(self, purpose: Purpose) -> Runs:
         return self._pieces(purpose)

@@ -197,7 +197,9 @@ class Test:
     def _case(self, runs: Runs) -> _Case:
         drives = torch.from_numpy(runs.inputs)
         truth = Runs(self.target.view(runs.states, runs.inputs), runs.inputs)
-        return _Case(runs, truth[:, self._first :], self._directions(drives) if self._directions else drives)
+        return _Case(
+            runs, truth[:, self._first :], self._directions(drives) if self._directions else drives
+        )
 
     def _on_the_task(
         self, runs: Runs, theirs: np.ndarray, ours: np.ndarray

@@ -218,9 +218,10 @@ def _begun(objectives: list[Latent], experiment: Experiment, seed: int) -> list[
         entered = search.enter(own, list(waiting.values()), settings.first_iterations, ladders)
         for k, front in zip(waiting, entered, strict=True):
             fronts[k] = front
-    has_regressions = (
-        experiment.is_driven or experiment.is_chaotic or not objectives[0].has_free_frame
-    )
+    # From hundreds of starts, a dense model of many modes costs far more than its chaos gains.
+    is_small = max(own.subspace.rank for own in objectives) <= settings.most_polynomial_modes
+    seeks_chaos = experiment.is_chaotic and (experiment.where != "starts" or is_small)
+    has_regressions = experiment.is_driven or seeks_chaos or not objectives[0].has_free_frame
     if has_regressions:
         starts = in_threads(
             lambda k: coordinates.regressions(

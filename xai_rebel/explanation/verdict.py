@@ -102,7 +102,9 @@ class Verdict:
         stable = [point.stable for point in network.fixed_points]
         kept = sum(stable[one.network] and one.same_stability for one in agreement.fixed_points)
         if kept < sum(stable) > 1:
-            misses.append(f"have {f'only {kept}' if kept else 'none'} of its {sum(stable)} stable states")
+            misses.append(
+                f"have {f'only {kept}' if kept else 'none'} of its {sum(stable)} stable states"
+            )
         elif kept < sum(stable) and not misses:
             misses.append("lack its stable state")
         if equations.diverged_share > network.diverged_share + DIVERGING:

@@ -36,7 +36,7 @@ def describe(explanation: "Explanation") -> str:
         *describe_gap(explanation.solver_gap),
         "",
         f"{network.description or type(network).__name__}: "
-        f"{explanation.size} terms in {len(system.names)} coordinates.",
+        f"{_counted(explanation.size, 'term')} in {_counted(len(system.names), 'coordinate')}.",
         "",
         *(f"  {line}" for line in printing.lines(system)),
         *(line and f"  {line}" for line in output_lines(explanation)),
@@ -57,6 +57,10 @@ def describe(explanation: "Explanation") -> str:
                 f"  {coordinate}: " + ", ".join(f"{name} {value:+.2g}" for name, value in strongest)
             )
     return "\n".join(lines)
+
+
+def _counted(count: int, noun: str) -> str:
+    return f"{count} {noun}{'s' * (count != 1)}"
 
 
 def motif_lines(explanation: "Explanation") -> list[str]:

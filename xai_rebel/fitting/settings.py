@@ -366,10 +366,11 @@ class NetworkSettings:
     # Steps of the runs to reproduce, from the network's own start and from each of many starts.
     steps: int = 400
     forecast_steps: int = 25
-    # Starts are many from the first number on. At most the second are used, and nudged by up to
-    # so many of their own standard deviations.
+    # Starts are many from the first number on. At most the second are used. The third are fitted
+    # again after a nudge of up to so many of their own standard deviations.
     many_starts: int = 20
     most_starts: int = 480
+    nudged_starts: int = 64
     start_nudge: float = 0.4
     # Numbers of modes: the usual largest, and further ones that only the encoder sees. The
     # smallest holds this share of the variance; no mode with less than `least_energy` is kept.
@@ -387,6 +388,7 @@ class NetworkSettings:
     # time grow with this power of their index, since transients come first.
     sampled_numbers: int = 9000
     segment: int = 12
+    least_segment: int = 6
     strata_power: float = 1.5
     # The fewest steps that a sample stands for, on average.
     least_stratum: float = 2.0
@@ -491,13 +493,13 @@ class OutputSettings:
     # The weight of the balanced coordinates' own error beside the output's.
     state_share: float = 0.1
     # A stretch of a run whose error is above this share of the variance counts less and less.
-    outlier: float = 0.3
+    outlier: float = 1.0
     # Steps over which a state's effect on later outputs is followed.
     effect_steps: int = 20
     # Steps of all the trials or forecasts that are fitted, and of those to choose and to test by.
     fitted_samples: int = 6000
     # Many outputs are fitted through this many principal components.
-    components: int = 16
+    components: int = 12
     # The share of an output's error that is put down to the modes left out.
     lost_to_modes: float = 0.5
     # From many starts, the encoder sees at least this many modes.
