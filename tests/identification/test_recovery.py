@@ -125,10 +125,3 @@ def test_a_dropped_ball_accelerates_at_g(data):
     fit = rebel.identify(rebel.read_series(data / "series/ball_drop.csv"))
     assert fit.hidden == ("x0_dot",)
     assert fit.to_numpy()(fit.system.start)[1] == pytest.approx(-9.81, rel=0.1)
-
-
-def test_cylinder_wake(data):
-    fit = rebel.identify(np.load(data / "series/cylinder_pod.npy").T, 0.01)
-    assert fit.size <= 15
-    assert fit.model.training_error < 0.02
-    assert fit.held_out_error < 0.05

@@ -16,5 +16,6 @@ def in_seconds(times: Any) -> Any:
     """Dates and durations would otherwise pass for counts of nanoseconds."""
     if getattr(getattr(times, "dtype", None), "kind", "") not in ("M", "m"):
         return times
-    ticks = np.asarray(getattr(times, "values", times))
+    # Without a dtype, dates that have a time zone would become objects.
+    ticks = np.asarray(times, getattr(times.dtype, "base", None))
     return (ticks - np.fmin.reduce(ticks)) / np.timedelta64(1, "s")
