@@ -3,12 +3,14 @@
 import os
 import sys
 import time
+from functools import partial
 from pathlib import Path
 
 import numpy as np
 import sympy
 
 import xai_rebel as rebel
+from xai_rebel.networks.pickles import read_checkpoint
 
 
 def data_folder():
@@ -35,8 +37,12 @@ def task_networks():
         return (rng.choice([-1.0, 0.0, 1.0], (trials, 100, 3), p=[0.025, 0.95, 0.025]),)
 
     for path in sorted((folder / "tasks").glob("*.pt")):
-        model, task = tasks.load(path)
-        yield path.stem, model, drawing(task)
+        # Not tasks.load, since torch no longer opens the older of these files safely.
+        (task, architecture), weights = path.stem.split("-"), read_checkpoint(path)
+        model = tasks.ARCHITECTURES.get(architecture, partial(tasks.Tanh, weights))()
+        if architecture in tasks.ARCHITECTURES:
+            model.load_state_dict(weights)
+        yield path.stem, model.eval(), drawing(getattr(tasks, task))
     flip_flop = rebel.load_network(folder / "networks/flip_flop_rnn.pt", nonlinearity="tanh")
     yield "flip-flop", flip_flop, drawing(pulses)
 

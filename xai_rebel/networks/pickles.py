@@ -139,12 +139,13 @@ def _cause(path: Path, culprit: str | None, error: str) -> str | None:
         )
     if "TorchScript" in error:
         return f"is a TorchScript program, which is code: save its weights with {SAVE_WEIGHTS}"
-    if "Unsupported operand" in error and (protocol := _protocol(path)) != TORCH_PROTOCOL:
+    is_plain = "not in the zipfile format" in error
+    if (is_plain or "Unsupported operand" in error) and (protocol := _protocol(path)) != TORCH_PROTOCOL:
         return (
             f"uses pickle protocol {protocol}, which torch's safe loader lacks: save it again "
             f"with torch.save, and leave pickle_protocol at {TORCH_PROTOCOL}"
         )
-    if "Invalid magic number" in error:
+    if is_plain:
         return f"is a plain pickle, which torch's safe loader does not read: use {SAVE_WEIGHTS}"
     if found := re.search(r"Can only .* but got <class '(.*)'>", error):
         return (
