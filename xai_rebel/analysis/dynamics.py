@@ -9,6 +9,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from xai_rebel.analysis.eigenvalues import eigenvalues
 from xai_rebel.core.arrays import Array, device_of, on_host, sent_to
 from xai_rebel.core.distances import spread_out
 from xai_rebel.core.errors import InputError
@@ -134,7 +135,8 @@ class Dynamics:
     def _run_steps(self, starts: np.ndarray, steps: int, rough: bool = False) -> np.ndarray:
         system = self._placed(self._rough if rough else self._fine)
         states = system.run(self._states(starts).cpu(), steps, self._inputs(len(starts), steps))
-        return np.divide(values := states.numpy(), self.scale, out=values)
+        values = states.numpy()
+        return values if (self.scale == 1).all() else np.divide(values, self.scale, out=values)
 
     def steps_along(self, samples: np.ndarray) -> Iterator[np.ndarray]:
         """Every state of a run, in pieces, given its consecutive samples."""
@@ -225,7 +227,7 @@ class Dynamics:
         slant = np.cos(np.arange(1.0, self.size + 1))
         nudges = KINK_WIDTH * (1 + length(points))[:, None] * slant
         left, right = (np.nan_to_num(self.field_jacobian(points + n)) for n in (nudges, -nudges))
-        values = np.linalg.eigvals((left + right) / 2)
+        values = eigenvalues((left + right) / 2)
         modes = slowest_first(values + 0j if self.is_flow else logarithm(values + 1))
         bends, slopes = (abs(part).max((1, 2)) for part in (left - right, left + right))
         for k in np.flatnonzero(bends > 1e-4 * slopes + 1e-6):

@@ -130,19 +130,23 @@ class _Runs:
     def _label_at_rest(self, runs: np.ndarray) -> None:
         """Newton's method finishes the approach, for all runs beside one point at once."""
         dynamics = self.dynamics
-        while len(runs := runs[~self._label_by_points(runs)]):
-            leader = runs[length(dynamics.field(self.ends[runs])).argmin()]
-            end = self.ends[leader]
-            [point], [speed] = descend(dynamics, end[None], 12, krylov=dynamics.size > LARGE)
-            is_fixed = speed < dynamics.precision.gap * (1 + length(point))
+        if not len(runs := runs[~self._label_by_points(runs)]):
+            return
+        leaders, left = [], runs[np.argsort(length(dynamics.field(self.ends[runs])))]
+        while len(left):
+            leaders.append(left[0])
+            left = left[length(self.ends[left] - self.ends[left[0]]) > ARRIVED]
+        points, speeds = descend(dynamics, self.ends[leaders], 12, krylov=dynamics.size > LARGE)
+        is_fixed = speeds < dynamics.precision.gap * (1 + length(points))
+        for leader, point in zip(np.array(leaders)[is_fixed], points[is_fixed], strict=True):
             is_new = all(length(saddle - point) > NUDGE for saddle in self.saddles)
-            if is_fixed and is_new and length(point - end) < ARRIVED:
+            is_open = self.labels[leader] == UNRESOLVED
+            if is_new and is_open and length(point - self.ends[leader]) < ARRIVED:
                 if (orbit := _orbit_at(dynamics, point, self.rng)).unstable_directions:
                     self.saddles.append(point)
                 else:
                     self.known.append(LimitSet.of(dynamics, orbit))
-                    continue
-            runs = runs[length(self.ends[runs] - end) > ARRIVED]
+                    runs = runs[~self._label_by_points(runs)]
 
     def _label_by_points(self, runs: np.ndarray) -> np.ndarray:
         """Masks the runs that are beside a known fixed point, and gives them its label."""

@@ -113,7 +113,11 @@ def unlisted_fixed_points(report: Stability, system: System, guesses: np.ndarray
     if report.search.complete or report.search.left_out:
         return guesses[:0]
     dynamics = Dynamics(system, report.input)
-    points, speeds = descend(dynamics, guesses / dynamics.scale, 30)
+    points, speeds = guesses / dynamics.scale, np.full(len(guesses), np.inf)
+    # Full Jacobians of a large system are kept for the guesses that do not arrive without.
+    for krylov in (True, False) if dynamics.size > LARGE else (False,):
+        moving = ~dynamics.is_still(points, speeds)
+        points[moving], speeds[moving] = descend(dynamics, points[moving], 30, krylov)
     points = points[dynamics.is_still(points, speeds)]
     for listed in report.fixed_points:
         members = listed.members / dynamics.scale

@@ -11,6 +11,8 @@ from xai_rebel.core.errors import InputError
 
 EARLY_STEPS = 360
 SEED_TIMES = ((1, 4), (4, 24), (24, EARLY_STEPS))
+# The runs for the seeds are made in pieces of so many steps.
+PIECE = 32
 # The fixed or slow points to set out from in one round, and the seeds for each.
 MOST_LANDMARKS, SEEDS_PER_LANDMARK = 4, 16
 # Starts are spread among the attractors within so many radii of their cloud.
@@ -72,10 +74,22 @@ def spread_among(
 
 def newton_seeds(dynamics: Dynamics, starts: np.ndarray, rng: np.random.Generator) -> np.ndarray:
     """Each start, and three states along its run: runs linger near saddles and slow points."""
-    paths = dynamics.run(starts, SEED_TIMES[-1][1], rough=True)
     times = np.column_stack([rng.integers(*span, len(starts)) for span in SEED_TIMES])
-    picked = paths[np.arange(len(starts))[:, None], times].reshape(-1, dynamics.size)
+    picked = _states_at(dynamics, starts, times).reshape(-1, dynamics.size)
     return np.vstack([starts, picked[length(picked) < 10 * (1 + length(starts).max())]])
+
+
+def _states_at(dynamics: Dynamics, starts: np.ndarray, times: np.ndarray) -> np.ndarray:
+    """The states at `(run, time)`. Each run stops soon after its last."""
+    picked, now = np.full((*times.shape, dynamics.size), np.nan), starts.copy()
+    for first in range(0, times.max(), PIECE):
+        going = np.flatnonzero((times.max(1) > first) & np.isfinite(now[:, 0]))
+        if not len(going):
+            break
+        paths, ahead = dynamics.run(now[going], PIECE + 1, rough=True), times[going] - first
+        runs, which = np.nonzero((ahead > 0) & (ahead <= PIECE))
+        picked[going[runs], which], now[going] = paths[runs, ahead[runs, which]], paths[:, -1]
+    return picked
 
 
 def among(found: np.ndarray, seeds: np.ndarray, rng: np.random.Generator) -> np.ndarray:

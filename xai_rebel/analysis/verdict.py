@@ -123,7 +123,7 @@ class _Run:
     def _begin(self, start: np.ndarray) -> None:
         """Runs in stages, since the first often show rest, or that the step is too long."""
         self.states = start[None]
-        for share in (10, 3):
+        for share in (10, 3) if self.dynamics.can_resample else (40, 20, 10, 5, 3):
             self._lengthen(max(self.samples // share, 64))
             late = self.states[len(self.states) // 2 :]
             if np.isnan(late[-1, 0]) or (is_at_rest(self.dynamics, late) and not self.is_nudged):

@@ -13,6 +13,10 @@ FORMAT = 1
 
 def plain(value: Any) -> Any:
     """Nested lists, dicts and numbers that are strict JSON; NaN and infinity become None."""
+    if type(value) is float:
+        return value if math.isfinite(value) else None
+    if type(value) is complex:
+        return {"real": plain(value.real), "imag": plain(value.imag)}
     if isinstance(value, Tensor):
         value = value.numpy(force=True)
     if isinstance(value, np.ndarray) and value.dtype.kind in "biuf" and np.isfinite(value).all():
@@ -22,9 +26,5 @@ def plain(value: Any) -> Any:
     if isinstance(value, dict):
         return {str(key): plain(item) for key, item in value.items()}
     if hasattr(value, "tolist"):
-        value = value.tolist()
-    if isinstance(value, list | tuple):
-        return [plain(item) for item in value]
-    if isinstance(value, complex):
-        return {"real": plain(value.real), "imag": plain(value.imag)}
-    return None if isinstance(value, float) and not math.isfinite(value) else value
+        return plain(value.tolist())
+    return list(map(plain, value)) if isinstance(value, list | tuple) else value

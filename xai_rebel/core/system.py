@@ -2,6 +2,7 @@
 
 import copy
 from abc import ABC, abstractmethod
+from collections.abc import Callable
 from typing import Any, Literal, NamedTuple, Self
 
 import numpy as np
@@ -77,11 +78,7 @@ class System(nn.Module, ABC):
 
     def jacobian(self, states: Tensor, inputs: Tensor | None = None) -> Tensor:
         """∂step/∂state as `(batch, next state, state)`."""
-        derivative = torch.func.jacrev(self.step)
-        with torch.no_grad():
-            if inputs is None:
-                return torch.vmap(derivative)(states)
-            return torch.vmap(derivative)(states, inputs)
+        return _derivatives(self.step, states, inputs)
 
     def escape_radius(self) -> Tensor:
         """A run has diverged once a variable exceeds its entry in size."""
@@ -145,8 +142,7 @@ class System(nn.Module, ABC):
         """∂change_per_step/∂state as `(batch, change, state)`."""
         if self.kind == "map":
             return self.jacobian(states, inputs) - torch.eye(len(self.names)).to(states)
-        axes = 0, None if inputs is None else 0
-        return self.dt * torch.vmap(torch.func.jacrev(self.field), axes)(states, inputs).detach()
+        return self.dt * _derivatives(self.field, states, inputs)
 
     def flow_with_jacobian(
         self, start: Tensor, times: np.ndarray, input: Tensor | None = None
@@ -224,6 +220,19 @@ def check_system(system: Any) -> None:
             f"Cannot run a {type(system).__name__}: pass a System, such as "
             "load_network(...), fit.system or explanation.system."
         )
+
+
+@torch.enable_grad()
+def _derivatives(function: Callable[..., Tensor], states: Tensor, inputs: Tensor | None) -> Tensor:
+    """By plain autograd, since `torch.func.jacrev` takes seconds to import torch's compiler."""
+    states, size = states.detach().clone().requires_grad_(), states.shape[1]
+    # Each row depends on its own state alone, so one sum serves the whole batch.
+    totals = (function(states, inputs) + 0 * states).sum(0)
+
+    def rows(weights: Tensor) -> Tensor:
+        return torch.autograd.grad(totals, states, weights, retain_graph=True)[0]
+
+    return torch.vmap(rows, out_dims=1)(torch.eye(size).to(totals))
 
 
 def _like(system: System, values: Any) -> Tensor:
