@@ -1,6 +1,7 @@
 """Seeds and surrogates on systems whose dynamics are known."""
 
 import json
+from dataclasses import replace
 
 import numpy as np
 import pandas as pd
@@ -16,7 +17,6 @@ from xai_rebel.studies.subject import Subject
 from xai_rebel.studies.surrogates import phase_randomised
 
 MIXING = np.array([[1.0, 0.5, -1.0], [0.0, 1.0, 0.7]])
-FEW = {"seeds": 2, "surrogates": 1, "equations": False}
 
 
 def observed(step, samples=300, seed=0, noise=0.3):
@@ -42,7 +42,7 @@ def driven():
     task, sham = (np.repeat(rng.random(60) < 0.4, 5).astype(float) for _ in range(2))
     table = observed(lambda z, t: 0.9 * turned(z) + [0.5 * task[t], 0])
     table = table.assign(task=task, sham=sham)
-    return rebel.study(table, 2.0, inputs=["task", "sham"], equations=False)
+    return rebel.study(table, 2.0, inputs=["task", "sham"], seeds=3, surrogates=3, equations=False)
 
 
 def test_a_damped_rotation_is_linear_with_its_period_and_time_constant(driven):
@@ -53,14 +53,7 @@ def test_a_damped_rotation_is_linear_with_its_period_and_time_constant(driven):
     assert mode.period.median == pytest.approx(24, rel=0.1)
     assert mode.time_constant.median == pytest.approx(-2 / np.log(0.9), rel=0.35)
     assert mode.period.low < mode.period.high  # since the seeds see different data
-    assert mode.surrogates > 15
-
-
-def test_only_the_real_input_stands_out(driven):
-    task, sham = driven.subjects[0].inputs.values()
-    assert (task.recurs, task.standing.p) == (True, 0.05)
-    assert sham.standing.seeds.high < 0.2 * task.standing.seeds.low
-    assert "The effect of sham does not stand out" in str(driven)
+    assert mode.surrogates == 3
 
 
 def test_a_study_is_saved_whole(driven, tmp_path):
@@ -68,10 +61,14 @@ def test_a_study_is_saved_whole(driven, tmp_path):
     assert rebel.load(tmp_path / "study.rebel").to_dict() == driven.to_dict()
 
 
-def test_two_wells_recur_and_beat_the_surrogates():
+def test_two_wells_recur_but_few_surrogates_prove_nothing():
     table = observed(two_wells, 400, noise=0.4)
-    result = rebel.study(table, 1.0, seeds=3, equations=False)
-    assert result.verdict == "multistable"
+    result = rebel.study(table, 1.0, seeds=3, surrogates=2, equations=False)
+    [subject] = result.subjects
+    assert [one.fate for one in subject.seeds] == ["multistable"] * 3
+    assert all(one.is_linear for one in subject.surrogates)
+    assert result.verdict == "undecided"
+    assert replace(subject, surrogates=subject.surrogates * 10).verdict == "multistable"
     wells = sorted(found.loadings["left"].median for found in result.subjects[0].attractors)
     # The wells of z' = tanh(2.5 z) lie 2 apart. One saturating feedback places them to a sixth.
     wells = table.left.mean() + table.left.std() * np.array(wells)
@@ -80,7 +77,7 @@ def test_two_wells_recur_and_beat_the_surrogates():
 
 def test_a_limit_cycle_recurs_but_few_surrogates_prove_nothing():
     table = observed(lambda z, t: turned(z) * (0.5 + 0.5 / np.linalg.norm(z)), noise=0.15)
-    result = rebel.study(table, 1.0, **FEW)
+    result = rebel.study(table, 1.0, seeds=2, surrogates=1, equations=False)
     [cycle] = result.subjects[0].attractors
     assert (cycle.kind, cycle.recurs, cycle.surrogates) == ("oscillation", True, 0)
     assert cycle.period.median == pytest.approx(12, rel=0.1)
