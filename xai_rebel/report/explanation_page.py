@@ -9,9 +9,9 @@ from xai_rebel.core.data_fit import fit_lines
 from xai_rebel.core.errors import InputError
 from xai_rebel.core.names import numbered
 from xai_rebel.explanation import wording
-from xai_rebel.explanation.measures import Measure, measures
 from xai_rebel.explanation.result import Explanation
 from xai_rebel.fitting.confirmation import describe_gap
+from xai_rebel.report.measures import Measure, measures
 from xai_rebel.report.typesetting import Row, typeset_definitions
 
 # More output equations than this are listed as text, in a fold.
@@ -21,18 +21,52 @@ SAMPLES = 64
 
 
 def verdict(model: Explanation, is_chosen: bool) -> list[str]:
-    """A second solver checks only the chosen model, since it is slow."""
-    gap = describe_gap(model.solver_gap) if is_chosen else []
-    return [model.trust, *fit_lines(model.network.data_fit), *gap]
+    """A stability report and a second solver take seconds, so only the chosen model gets them."""
+    fit = fit_lines(model.network.data_fit)
+    if is_chosen:
+        return [model.trust, *fit, *describe_gap(model.solver_gap)]
+    unchecked = "This model's fixed points were not compared with the network's."
+    return [_without_stability(model).trust, *fit, unchecked]
 
 
 def fidelity(model: Explanation) -> list[Measure]:
     return measures(model.fidelity, bool(model.system.input_names))
 
 
+def what_the_fit_saw(model: Explanation) -> str:
+    """Of the runs in the figures."""
+    if model.fidelity.where == "starts":
+        return "The fit has not seen these starts."
+    if model.system.input_names:
+        return "The fit has not seen these inputs."
+    return "The fit may have seen this run; the test runs below are harder."
+
+
+def firmness(model: Explanation) -> list[tuple[str, str, str]]:
+    """Each term's equation, text and firmness, the least firm first."""
+    return [(name, term, f"{share:.0%}") for share, name, term in _by_firmness(model)]
+
+
+def doubtful_terms(model: Explanation) -> list[str]:
+    rows = _by_firmness(model)
+    return [f"{term} in {name} ({share:.0%})" for share, name, term in rows if share < wording.FIRM]
+
+
+def _by_firmness(model: Explanation) -> list[tuple[float, str, str]]:
+    return sorted(
+        (share, name, term)
+        for name, terms in model.firmness.items()
+        for term, share in terms.items()
+    )
+
+
 def fates(model: Explanation, is_chosen: bool) -> list[str]:
     """Only the chosen model has a stability report to compare with the network's."""
-    return wording._fates(model if is_chosen else replace(model, network_stability=None))
+    return wording._fates(model if is_chosen else _without_stability(model))
+
+
+def _without_stability(model: Explanation) -> Explanation:
+    return replace(model, network_stability=None)
 
 
 def condition_lines(model: Explanation) -> list[str]:
@@ -74,5 +108,5 @@ def input_lines(model: Explanation) -> list[str]:
 
 def _outputs(model: Explanation) -> tuple[tuple[str, ...], list[printing.Sum]]:
     sides = printing.weighted_columns(model.model.output) if model.model.output else []
-    names = model.network.output_names or numbered("y", len(sides))
+    names = model.output_labels or numbered("y", len(sides))
     return names[: len(sides)], sides

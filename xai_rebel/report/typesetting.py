@@ -62,20 +62,21 @@ def _pieces(pairs: printing.Sum, digits: int, is_map: bool) -> list[Markup]:
     for weight, term in pairs:
         sign = "−" if weight < 0 else "+" if pieces else ""
         operator = f'<mo form="{"infix" if pieces else "prefix"}">{sign}</mo>' * bool(sign)
-        pieces.append(operator + _weighted(abs(weight), term, digits, is_map))
+        pieces.append(operator + _weighted(weight, term, digits, is_map))
     return [Markup(piece) for piece in pieces or ["<mn>0</mn>"]]
 
 
 def _weighted(weight: float, term: sympy.Expr, digits: int, is_map: bool) -> str:
-    places = printing.digits_for(weight, digits, is_map)
-    mantissa, _, power = f"{weight:.{places}g}".partition("e")
+    """Without its sign."""
+    number = f"{abs(weight):.{printing.digits_for(weight, digits, is_map)}g}"
+    mantissa, _, power = number.partition("e")
     text = f"<mn>{mantissa}</mn>"
     if power:
         text += f"<mo>×</mo><msup><mn>10</mn><mn>{str(int(power)).replace('-', '−')}</mn></msup>"
     if term == 1:
         return text
     factor = f"<mrow><mo>(</mo>{_mathml(term)}<mo>)</mo></mrow>" if term.is_Add else _mathml(term)
-    return factor if weight == 1 else f'{text}<mspace width="0.2em"></mspace>{factor}'
+    return factor if number == "1" else f'{text}<mspace width="0.2em"></mspace>{factor}'
 
 
 @lru_cache(4096)
