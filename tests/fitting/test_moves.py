@@ -33,6 +33,17 @@ def test_every_drop_addition_and_swap(problem):
     np.testing.assert_allclose(moves.scores(criterion)[cells], criterion.score(neighbours))
 
 
+def test_stand_ins_enter_by_forward_selection(problem):
+    objective, moves = problem
+    weight, others, places = moves.drops[0], moves.adds[:4], np.arange(12)
+    support = moves.model.support & (places != weight)
+    for foreseen in moves.replaced(weight, others, 3):
+        larger = [support | (places == k) for k in others]
+        support = min(larger, key=lambda own: lstsq(objective, own)[1])
+        losses = [lstsq(objective, own)[1] for own in (support, support | (places == weight))]
+        assert foreseen == pytest.approx(losses)
+
+
 def test_backward_elimination(problem):
     objective, moves = problem
     support = moves.model.support

@@ -138,5 +138,6 @@ def test_the_default_path_uses_botorch_sinkhorn_and_torchdiffeq(series, monkeypa
     result = rebel.explain(
         PLRNNS / "oscillating.safetensors", kind="flow", steps=100, stability=False
     ).to_dict()
-    assert result["solver_gap"] < 1e-6
+    # Both solvers' error estimates are too hopeful on a step that crosses the kink of a relu.
+    assert result["solver_gap"] < confirmation.LARGEST_GAP
     assert used == {"rank_by_promise", "sinkhorn", "odeint"}

@@ -147,6 +147,20 @@ class Moves:
             own[self.columns] = is_left
         return self.library.support(self.library.weights(weights[counts - 1]))
 
+    def replaced(self, weight: int, others: np.ndarray, count: int) -> np.ndarray:
+        """`(count, 2)`: the loss without this weight and with it, as the best `others` enter."""
+        places = np.searchsorted(self.columns, [weight, *np.intersect1d(others, self.adds)])
+        kept, losses = np.append(0, 1 + places), []
+        S = self._swept[np.ix_(kept, kept)]
+        sweep(S, 1)
+        for _ in range(count):
+            pivots = S.diagonal()[2:]
+            falls = S[0, 2:] ** 2 / np.where(pivots > ROUNDING, pivots, np.inf)
+            if falls.max(initial=0.0) > 0:
+                sweep(S, 2 + falls.argmax())
+            losses.append((S[0, 0], S[0, 0] - S[0, 1] ** 2 / max(S[1, 1], LEAST_DAMPING)))
+        return np.array(losses)
+
     def neighbours(self, supports: np.ndarray) -> Candidates:
         """Models on these supports, their other parameters making up for the terms that left."""
         model, count = self.model, len(supports)

@@ -273,6 +273,12 @@ class SeriesSettings:
     complexity_price: float = 0.25
     exotic_price: float = 6.0
     shape_price: float = 3.0
+    # A firm term is still needed when up to so many monomials of this degree stand in for it. Each
+    # but the first costs this much deviance. They come from at most so many weights.
+    stand_ins: int = 4
+    stand_in_degree: int = 3
+    stand_in_price: float = 1.0
+    stand_in_weights: int = 240
     # A fit has converged when a step would gain less score than this.
     negligible_score: float = 0.05
     # Levenberg-Marquardt steps for a start, and for a model that moves to other data or weights.
@@ -294,6 +300,8 @@ class SeriesSettings:
     in_stiff_windows: Plan = Plan(budget=5e6, reach=1, lookahead=120)
     in_filters: Plan = Plan(budget=1.5e7, reach=1, lookahead=120)
     on_all_data: Plan = Plan(budget=1e7, reach=0, lookahead=120)
+    # A tier lags far behind if its best model has this multiple of the best one's loss.
+    lagging_tier: float = 3.0
     # No free run is tried if misfit adds this share of the variance within a horizon, and a trial
     # has so many windows.
     hopeless_misfit: float = 0.2

@@ -54,9 +54,12 @@ class SeriesObjective(Objective):
     def first_damping(self) -> float:
         return self.settings.series.first_damping
 
-    def promising(self, model: Candidates, count: int) -> np.ndarray:
+    def promising(
+        self, model: Candidates, count: int, terms: np.ndarray | None = None
+    ) -> np.ndarray:
         affordable = int(self.settings.series.lookahead_numbers / self.samples.values.size)
-        return self.guesses.shortlist(self.library.weights(model.support), min(count, affordable))
+        weights = self.library.weights(model.support)
+        return self.guesses.shortlist(weights, min(count, affordable), terms)
 
     def independent_samples(self, model: Candidates) -> float:
         """For residuals of lag-one correlation ρ, n (1 − ρ) / (1 + ρ) (Bartlett 1935)."""

@@ -55,7 +55,7 @@ def train(samples: Samples, guesses: Guesses, rng: np.random.Generator) -> Found
         held = known.interpolating(known.is_smooth & (np.arange(len(known.is_smooth)) != column))
         starts = _bare(_leaders(windowed), _leaders(found.stage))
         stage = _with_starts(empty_stage(_first_objective(held, guesses)), starts)
-        rival = tighten(_improved(stage, settings.in_windows))
+        rival = tighten(_improved(stage, settings.in_windows, not found.weighed.is_misfit))
         if rival.weighed.score + settings.holding_price < found.weighed.score:
             found = rival
     return found
@@ -129,7 +129,7 @@ def extend(source: Found, samples: Samples) -> Found:
         stage = empty_stage(wider)
     if weighed and is_random:
         stage, weighed = _filtered(stage.objective, weighed, starts, plan)
-    stage = _bounded(stage)
+    stage = _bounded(stage, not source.weighed.is_misfit)
     if weighed is None or weighed.model.keys != stage.best.keys:
         weighed = _weighed(stage, 0, weighed)
     return Found(stage, replace(weighed, model=stage.best))
@@ -182,7 +182,7 @@ def _filtered(
     for _ in range(settings.filter_rounds):
         reference, stage = weighed.model, empty_stage(Filtering.like(objective, weighed))
         [stage], _ = search.fit([stage], [_bare(reference, starts)], settings.carry_iterations)
-        stage = _improved(stage, plan)
+        stage = _improved(stage, plan, weighed.is_random)
         weighed, starts = _weighed(stage, rivals, weighed), _bare(_leaders(stage), starts[-2:])
         if stage.best.keys == reference.keys == weighed.model.keys or not weighed.is_random:
             break
@@ -202,7 +202,7 @@ def _tolerant(found: Found) -> Found:
     return found._replace(stage=stage)
 
 
-def _bounded(stage: Stage) -> Stage:
+def _bounded(stage: Stage, leaves_noise: bool) -> Stage:
     """If the best model blows up where the data do not, adds the best bounded ones to be had."""
     objective, settings = stage.objective, stage.objective.settings.series
     if stage.best.loss < settings.solver_error:
@@ -212,7 +212,7 @@ def _bounded(stage: Stage) -> Stage:
     [stage] = search.shrink([stage], [0], settings.sketch_iterations)
     wary = replace(objective, must_stay_bounded=True)
     tame = replace(Front.empty(wary, stage.criterion), tried=stage.tried).including(stage.models)
-    return stage.including(_improved(tame, settings.in_free_runs).models)
+    return stage.including(_improved(tame, settings.in_free_runs, leaves_noise).models)
 
 
 def _in_free_runs(source: Stage, free: Shooting, is_misfit: bool) -> Stage | None:
@@ -267,12 +267,18 @@ def _with_starts(stage: Stage, starts: Candidates) -> Stage:
     return search.enter([stage], [_untried(stage, starts.distinct())], iterations)[0]
 
 
-def _improved(stage: Stage, plan: Plan) -> Stage:
-    """Simple terms first: from a model with exotic ones, no single move may lead back."""
+def _improved(stage: Stage, plan: Plan, leaves_noise: bool = False) -> Stage:
+    """Simple terms first: from a model with exotic ones, no single move may lead back.
+
+    Once a model `leaves_noise` alone, a tier that has been searched and lags far behind is spared.
+    """
     tiers, variables = stage.objective.guesses.tiers(), len(stage.objective.samples.scale)
     plan = replace(plan, budget=plan.budget * max(1.0, variables / 3))
+    lag = stage.objective.settings.series.lagging_tier
     for terms in tiers[-1:] if _is_exact(stage) else tiers:
-        [stage] = search.improve([stage], plan, terms)
+        losses = stage.models.loss[stage.ranked(terms)]
+        if not (leaves_noise and len(losses) and losses[0] > lag * stage.best.loss):
+            [stage] = search.improve([stage], plan, terms)
     return stage
 
 

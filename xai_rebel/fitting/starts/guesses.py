@@ -137,9 +137,10 @@ class Guesses:
                 models.append(self.model(np.array(weights), own.regression))
         return Candidates.joined(models).distinct()
 
-    def shortlist(self, weights: np.ndarray, count: int) -> np.ndarray:
-        """`(equation, term)` mask of the `count` further weights most worth simulating."""
+    def shortlist(self, weights: np.ndarray, count: int, terms: np.ndarray | None) -> np.ndarray:
+        """`(equation, term)` mask of the `count` weights of these terms most worth simulating."""
         is_open = np.broadcast_to(~self.is_defined[:, None], weights.shape)
+        is_open = is_open if terms is None else is_open & terms
         if is_open.sum() <= count:
             return is_open.copy()
         gains = np.array([self.regressions[0].gains(*row) for row in enumerate(weights)])
