@@ -273,6 +273,12 @@ class SeriesSettings:
     complexity_price: float = 0.25
     exotic_price: float = 6.0
     shape_price: float = 3.0
+    # A firm term is still needed when up to so many monomials of this degree stand in for it. Each
+    # but the first costs this much deviance. They come from at most so many weights.
+    stand_ins: int = 4
+    stand_in_degree: int = 3
+    stand_in_price: float = 1.0
+    stand_in_weights: int = 240
     # A fit has converged when a step would gain less score than this.
     negligible_score: float = 0.05
     # Levenberg-Marquardt steps for a start, and for a model that moves to other data or weights.
@@ -294,6 +300,8 @@ class SeriesSettings:
     in_stiff_windows: Plan = Plan(budget=5e6, reach=1, lookahead=120)
     in_filters: Plan = Plan(budget=1.5e7, reach=1, lookahead=120)
     on_all_data: Plan = Plan(budget=1e7, reach=0, lookahead=120)
+    # A tier lags far behind if its best model has this multiple of the best one's loss.
+    lagging_tier: float = 3.0
     # No free run is tried if misfit adds this share of the variance within a horizon, and a trial
     # has so many windows.
     hopeless_misfit: float = 0.2
@@ -366,10 +374,11 @@ class NetworkSettings:
     # Steps of the runs to reproduce, from the network's own start and from each of many starts.
     steps: int = 400
     forecast_steps: int = 25
-    # Starts are many from the first number on. At most the second are used, and nudged by up to
-    # so many of their own standard deviations.
+    # Starts are many from the first number on. At most the second are used. The third are fitted
+    # again after a nudge of up to so many of their own standard deviations.
     many_starts: int = 20
     most_starts: int = 480
+    nudged_starts: int = 64
     start_nudge: float = 0.4
     # Numbers of modes: the usual largest, and further ones that only the encoder sees. The
     # smallest holds this share of the variance; no mode with less than `least_energy` is kept.
@@ -387,6 +396,7 @@ class NetworkSettings:
     # time grow with this power of their index, since transients come first.
     sampled_numbers: int = 9000
     segment: int = 12
+    least_segment: int = 6
     strata_power: float = 1.5
     # The fewest steps that a sample stands for, on average.
     least_stratum: float = 2.0
@@ -439,6 +449,8 @@ class NetworkSettings:
     price: float = 10.0
     degree_price: float = 0.05
     exotic_price: float = 0.2
+    # And this share for three factors of inputs and coordinates, which can mimic any mechanism.
+    mixed_price: float = 0.7
     # A coordinate costs this share of a term.
     coordinate_price: float = 0.5
     # Halving a loss is worth 0.7 terms as well, down to this loss.
@@ -489,13 +501,13 @@ class OutputSettings:
     # The weight of the balanced coordinates' own error beside the output's.
     state_share: float = 0.1
     # A stretch of a run whose error is above this share of the variance counts less and less.
-    outlier: float = 0.3
+    outlier: float = 1.0
     # Steps over which a state's effect on later outputs is followed.
     effect_steps: int = 20
     # Steps of all the trials or forecasts that are fitted, and of those to choose and to test by.
     fitted_samples: int = 6000
     # Many outputs are fitted through this many principal components.
-    components: int = 16
+    components: int = 12
     # The share of an output's error that is put down to the modes left out.
     lost_to_modes: float = 0.5
     # From many starts, the encoder sees at least this many modes.
@@ -513,6 +525,9 @@ class OutputSettings:
     stronger: float = 1.4
     varied_runs: int = 18
     varied_share: float = 0.1
+    # As many are pushed halfway through, by this share of how far they have come.
+    push: float = 0.5
+    pushed_share: float = 0.1
     # An input with more values than this is graded, and can be made stronger.
     most_levels: int = 3
     # The network is asked how inputs combine over so many steps from so many states. Terms are
@@ -536,6 +551,10 @@ class OutputSettings:
     near_dense: float = 1.5
     shrinkage: Shrinkage = Shrinkage()
     kept_stages: int = 3
+    # Terms that cancel each other leave only together, so the best model is shrunk once more.
+    last_shrinkage: Shrinkage = Shrinkage((4e-4, 8e-4, 1.6e-3))
+    # The same and the last moves are for each number of coordinates within this score of the best.
+    contending: float = 60.0
     # Moves for each number of coordinates, and then for the best.
     first_moves: Plan = Plan(
         budget=3e7, reach=0, parents=1, lookahead=48, drops=1, swaps=1, adds=2, iterations=4
