@@ -1,8 +1,10 @@
 """Without a GPU: how much of a cohort's work would stay on the host, and what goes to the card.
 
 The share is measured on one core, as the time outside the functions that a card can take, however
-small their work. Launches and bytes are counted on the tests' stand-in for a GPU, which is likewise
-sent everything.
+small their work. The profiler's own time counts as the host's.
+
+Launches and bytes are counted on the tests' stand-in for a GPU, which is sent all work that has
+256 threads and 300,000 numbers: far less than a real card is worth using for.
 """
 
 import argparse
@@ -77,13 +79,12 @@ def explain_each(files, **settings):
 
 def host_share(files):
     explain_each(files[:1])  # which loads the kernels
-    began = time.process_time()
-    explain_each(files)
-    seconds = time.process_time() - began
-    profile = cProfile.Profile(time.process_time, builtins=False)
+    profile, began = cProfile.Profile(builtins=False), time.process_time()
     profile.runcall(explain_each, files)
-    codes = {function.__code__ for function in MOVABLE}
-    share = 1 - sum(x.totaltime for x in profile.getstats() if x.code in codes) / seconds
+    seconds = time.process_time() - began
+    spent = {entry.code: entry.totaltime for entry in profile.getstats()}
+    movable = sum(spent.get(function.__code__, 0) for function in MOVABLE)
+    share = 1 - movable / spent[explain_each.__code__]
     header("networks", "CPU seconds", "share on the host", "speed-up if the rest took no time")
     row(len(files), f"{seconds:.0f}", f"{share:.0%}", f"{1 / share:.1f}×")
 
@@ -94,7 +95,7 @@ def traffic(files):
         Counting() as counted,
         patch.object(cuda, "_start", counted.start),
         patch.object(device, "check_device", lambda _: DEVICE),
-        patch.multiple(device, FEWEST_THREADS=1, FEWEST_NUMBERS=1),
+        patch.multiple(device, FEWEST_THREADS=256, FEWEST_NUMBERS=300_000),
         patch.object(device, "_free_bytes", lambda _: 10**9),
         patch.object(solver, "blocks", wraps=solver.blocks) as blocks,
     ):
