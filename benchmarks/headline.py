@@ -37,7 +37,7 @@ def series():
 
 
 def ours(network, run):
-    explanation = rebel.explain(network)
+    explanation = rebel.explain(network, target="state", starts=network.start[None])
     return explanation.size, explanation.predict(steps=STEPS)[0]
 
 

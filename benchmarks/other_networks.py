@@ -21,8 +21,11 @@ def load(name, **options):
 
 def judge(label, network, inputs, unseen, note=lambda explanation: ""):
     explanation, seconds = timed(rebel.explain, network, inputs)
-    truth = rebel.simulate(network, inputs=unseen).stacked().flatten(0, 1).numpy()
-    error = unexplained(truth, explanation.predict(inputs=unseen)[:, :-1].flatten(0, 1).numpy())
+    truth, ours = rebel.simulate(network, inputs=unseen).stacked(), explanation.predict
+    if explanation.fidelity.target == "output":
+        truth, ours = network.observe(truth), explanation.predict_output
+    pair = truth[:, 1:], ours(inputs=unseen)[:, 1:-1]
+    error = unexplained(*(values.flatten(0, 1).numpy() for values in pair))
     size = f"{explanation.size} in {len(explanation.system.names)}"
     row(label, size, f"{1 - error:.3f}", f"{seconds:.1f}", note(explanation))
 

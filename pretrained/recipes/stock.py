@@ -1,5 +1,6 @@
-"""Trains flip_flop_gru and oscillator_lstm, which are ordinary torch layers with a readout."""
+"""Trains the pretrained networks that are ordinary torch layers. Pass names to train only those."""
 
+import sys
 from pathlib import Path
 
 import sympy
@@ -16,10 +17,10 @@ UNITS, BATCH = 16, 64
 
 
 class Model(nn.Module):
-    def __init__(self, layer, channels):
+    def __init__(self, layer, channels, outputs=None):
         super().__init__()
         self.rnn = layer(channels, UNITS, batch_first=True)
-        self.readout = nn.Linear(UNITS, channels)
+        self.readout = nn.Linear(UNITS, outputs or channels)
 
     def forward(self, inputs):
         return self.readout(self.rnn(inputs)[0])
@@ -30,7 +31,8 @@ class Model(nn.Module):
         for _ in range(iterations):
             inputs, targets = draw()
             optimiser.zero_grad()
-            nn.functional.mse_loss(self(inputs), targets).backward()
+            # Targets may cover only the last steps.
+            nn.functional.mse_loss(self(inputs)[:, -targets.shape[1] :], targets).backward()
             nn.utils.clip_grad_norm_(self.parameters(), 1.0)
             optimiser.step()
             schedule.step()
@@ -38,7 +40,7 @@ class Model(nn.Module):
 
 def saved(name, weights, **options):
     write_file(ZOO / f"{name}.safetensors", weights, options)
-    return load_network(name)
+    return load_network(ZOO / f"{name}.safetensors")
 
 
 def flip_flop_task(trials=BATCH, steps=64, rate=0.05):
@@ -64,6 +66,30 @@ def flip_flop_gru():
     print("Root-mean-square error", (outputs - bits[:, :-1]).square().mean().sqrt())
 
 
+def context_task(trials=BATCH, steps=40):
+    """Noisy motion and colour, a cue for one of them, and the sign of that one's mean."""
+    strengths = torch.randn(trials, 1, 2).sign() * (0.2 + 0.8 * torch.rand(trials, 1, 2))
+    cues = nn.functional.one_hot(torch.randint(2, (trials, 1)), 2).float()
+    evidence = strengths + torch.randn(trials, steps, 2)
+    answer = (strengths * cues).sum(2, keepdim=True).sign()
+    return torch.cat([evidence, cues.expand(-1, steps, -1)], 2), answer.expand(-1, 5, -1)
+
+
+def context_gru():
+    model = Model(nn.GRU, 4, 1)
+    model.fit(context_task, 1000)
+    examples = nn.functional.pad(context_task(200)[0].mT, (1, 0)).half().contiguous()
+    names = ["motion", "colour", "cue_motion", "cue_colour"]
+    weights = {**model.state_dict(), "Inp": examples}
+    saved("context_gru", weights, input_names=names, output_names=["choice"])
+    inputs, answers = context_task(10_000)
+    right = model(inputs)[:, -1].sign() == answers[:, -1]
+    ideal = (inputs[..., :2] * inputs[..., 2:]).sum((1, 2)).sign() == answers[:, -1, 0]
+    print(
+        "context_gru: right", right.double().mean(), "and an ideal observer", ideal.double().mean()
+    )
+
+
 def oscillator_lstm():
     x, v = sympy.symbols("x v")
     truth = Equations.from_sympy({x: v, v: (1 - x**2) * v - x}, [2.0, 0.0], dt=0.2)
@@ -85,6 +111,7 @@ def oscillator_lstm():
     print("Unexplained variance over 200 steps", miss.square().mean() / unseen.var(0).mean())
 
 
-for recipe in (flip_flop_gru, oscillator_lstm):
-    torch.manual_seed(0)
-    recipe()
+for recipe in (flip_flop_gru, context_gru, oscillator_lstm):
+    if recipe.__name__ in (sys.argv[1:] or [recipe.__name__]):
+        torch.manual_seed(0)
+        recipe()

@@ -14,7 +14,8 @@ from xai_rebel.explanation.projection import Projection
 from xai_rebel.explanation.search import Options, search_fronts
 from xai_rebel.fitting.moves import Moves
 from xai_rebel.fitting.population import Candidates
-from xai_rebel.fitting.settings import NetworkSettings, Plan, Rounds
+from xai_rebel.fitting.settings import NetworkSettings, OutputSettings, Plan, Shrinkage, Rounds
+from xai_rebel.fitting.shrinkage import shrunk
 from xai_rebel.fitting.solver import Task, refit
 
 PLRNNS = Path(__file__).parents[1] / "plrnns"
@@ -36,12 +37,27 @@ def objective(request):
     return search_fronts(experiment, groups, project, options)[0].objective
 
 
+@pytest.fixture(scope="module")
+def of_outputs(objective):
+    """The same with a readout, on which no term has a price, so that the loss is smooth."""
+    network = rebel.load_network(PLRNNS / "settling.safetensors")
+    output = OutputSettings(readout_worth=0.0, most_readout_terms=4, outlier=1e9)
+    settings = rebel.Settings(network=QUICK, output=output)
+    fate, rng = rebel.long_run(network), np.random.default_rng(0)
+    experiment = Experiment(network, None, fate, 60, rng, settings=settings)
+    options, groups = Options(objective.kind, None, 3, True, 0), experiment.training()
+    project = Projection.of(experiment, groups, "output", {}, 3, 0)
+    return search_fronts(experiment, groups, project, options)[0].objective
+
+
 def jittered(model, seed):
     rng = np.random.default_rng(seed)
     return replace(model, nuisance=model.nuisance + 0.03 * rng.normal(size=model.nuisance.shape))
 
 
-def test_the_gauss_newton_model_has_the_losss_own_slopes(objective):
+@pytest.mark.parametrize("target", ["state", "output"])
+def test_the_gauss_newton_model_has_the_losss_own_slopes(objective, of_outputs, target):
+    objective = objective if target == "state" else of_outputs
     linear = coordinates.linear_model(objective)
     models = Candidates.joined([jittered(linear, 0), jittered(linear, 1)])
     local = objective.linearise(models, np.full(2, 0.01))
@@ -105,6 +121,19 @@ def test_screening_ranks_high_the_weights_that_gain_most(objective):
     best = moves.adds[np.argsort(moves.losses[-1, :-1])[:5]]
     assert objective.weight_count > 100
     assert objective.promising(model, 25).flat[best].sum() >= 4
+
+
+def test_shrinkage_takes_a_dense_model_back_to_the_sparse_one(objective):
+    task, library = Task(objective, 1e-4), objective.library
+    sparse = refit([task], [coordinates.linear_model(objective)[None]], 30)[0][0][0]
+    terms = objective.offer.simple & (objective.offer.complexity <= 2)
+    wide = replace(sparse, support=library.support(np.tile(terms, (3, 1))))
+    dense = refit([task], [wide[None]], 10)[0][0]
+    [path], _ = shrunk([replace(objective, keeps_scale=True)], dense, Shrinkage())
+    sizes = path.support.sum(1)
+    assert (np.diff(sizes) <= 0).all()
+    assert sizes[-1] < wide.support.sum() / 2
+    assert objective.losses(path[-1:]) < sparse.loss + 0.003
 
 
 def test_strata_estimate_sums_over_whole_runs(objective):

@@ -23,8 +23,8 @@ def starts(objective: Latent, linear: Candidates, network: System, seed: int) ->
     if objective.has_free_frame and objective.subspace.rank > 1:
         other = coordinates.independent_frame(objective, seed)
     if objective.has_free_frame:  # a task is most often symmetric about where its trials begin
-        modal, other, rank = modal.copy(), other.copy(), objective.subspace.rank
-        modal[rank] = other[rank] = objective.groups[0].coefficients[:, 0, :rank].mean(0)
+        modal, rank = modal.copy(), objective.subspace.rank
+        modal[rank] = objective.groups[0].coefficients[:, 0, :rank].mean(0)
     is_tanh = np.array([term.func == sympy.tanh for term in library.terms])
     kinds = [
         (modal, _monomials(objective)),

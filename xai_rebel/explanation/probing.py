@@ -194,11 +194,9 @@ class Experiment:
             starts = np.resize(runs.states[:, 0], (count, len(self.start)))
             return self._nudged(starts, self._settings.validation_nudge * self._spread, steps, None)
         spare = 2 * self._settings.long_samples // self.steps
-        if (
-            self.is_driven
-            and purpose == "training"
-            and count * steps < self._settings.long_samples // 2
-        ):
+        # Splicing spoils the course of a trial, so it comes sooner for one long stream of inputs.
+        wanted = self.budget if self._longest > self.steps + 1 else self._settings.long_samples
+        if self.is_driven and purpose == "training" and count * steps < wanted // 2:
             # Too few inputs were given to fit on, but the network can be asked about others.
             starts = np.resize(runs.states[:, 0], (spare or 1, len(self.start)))
             steps = min(self.steps, max(2 * steps, self._longest))

@@ -10,6 +10,7 @@ from torch import Tensor
 
 from xai_rebel.analysis.by_condition import StabilityByCondition
 from xai_rebel.analysis.comparison import Agreement, compare
+from xai_rebel.analysis.records import FixedPoint
 from xai_rebel.analysis.stability import Stability, stability, unlisted_fixed_points
 from xai_rebel.analysis.verdict import LongRun
 from xai_rebel.core import printing
@@ -214,7 +215,12 @@ class Explanation(OnAFront[Reduced]):
             self.network_stability.spread, float(torch.cat(self.runs.states).std(0).norm())
         )
         network = replace(self.network_stability, spread=spread)
+        if self.fidelity.target == "output":  # which does not hold the equations to the other modes
+            network = replace(network, fixed_points=tuple(map(self._seen, network.fixed_points)))
         return compare(network, self.equations_stability, self.basis.decode)
+
+    def _seen(self, point: FixedPoint) -> FixedPoint:
+        return replace(point, members=self.basis.decode(self.basis.encode(point.members)).numpy())
 
     @cached_property
     def motifs(self) -> tuple[Motif, ...]:

@@ -123,7 +123,7 @@ def search_fronts(
             if options.modes
             else range(modes.least_rank, modes.largest_rank(settings) + 1)
         )
-        return ascend(objective, ranks, experiment.network, options.seed)
+        return _with_smaller(ascend(objective, ranks, experiment.network, options.seed))
     ranks, first = _ranks(modes, experiment, options)
     space = Space(
         len(ranks),
@@ -141,11 +141,14 @@ def search_fronts(
     fronts[0] = _with_counterexamples(fronts[0], reserve)
     if options.modes is None and ranks[0] > settings.small_rank >= modes.least_rank:
         fronts += begun([settings.small_rank])
-    # Smaller models for the front, which `max_terms` and `pick` may ask for.
-    fronts.sort(key=lambda front: front.objective.subspace.rank)
-    smallest = [int(fronts[0].sizes.argmin())]
-    fronts[:1] = search.shrink(fronts[:1], smallest, settings.regression_iterations)
-    return fronts
+    return _with_smaller(fronts)
+
+
+def _with_smaller(fronts: list[Reduction]) -> list[Reduction]:
+    """With models below the smallest, which `max_terms` and `pick` may ask for."""
+    first, *others = sorted(fronts, key=lambda front: front.objective.subspace.rank)
+    iterations = first.objective.settings.network.regression_iterations
+    return search.shrink([first], [int(first.sizes.argmin())], iterations) + others
 
 
 def _ranks(modes: Modes, experiment: Experiment, options: Options) -> tuple[list[int], list[int]]:

@@ -54,6 +54,7 @@ def choose(
     found[winner], errors[winner] = _firmest(found[winner], errors[winner], scores[winner], judge)
     sizes = np.array([one.front.sizes[one.place] for one in found])
     kept = trade_offs(sizes, np.array(errors), winner, settings.front_step)
+    kept = [k for k in kept if sizes[k] <= settings.front_reach * (sizes[winner] + 1)]
     evenly = np.linspace(0, len(kept) - 1, settings.front_size - 1).round().astype(int)
     kept = [k for place, k in enumerate(kept) if place in evenly or k == winner]
     return [found[k] for k in kept], kept.index(winner)

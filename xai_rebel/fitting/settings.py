@@ -379,7 +379,7 @@ class NetworkSettings:
     many_starts: int = 20
     most_starts: int = 480
     nudged_starts: int = 64
-    start_nudge: float = 0.4
+    start_nudge: float = 0.25
     # Numbers of modes: the usual largest, and further ones that only the encoder sees. The
     # smallest holds this share of the variance; no mode with less than `least_energy` is kept.
     usual_modes: int = 10
@@ -492,6 +492,8 @@ class NetworkSettings:
     # The result offers at most this many models, each below this share of the last's error.
     front_size: int = 9
     front_step: float = 0.95
+    # None is more than so many times as large as the chosen one.
+    front_reach: float = 3.0
 
 
 @dataclass(frozen=True)

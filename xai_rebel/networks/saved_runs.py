@@ -47,7 +47,7 @@ def read_inputs(network: Network, weights: Weights) -> None:
 
 
 def _trials(network: Network, weights: Weights) -> list[Tensor]:
-    """`Inp` is channel × time, or a MATLAB cell of such trials."""
+    """`Inp` is channel × time, or a MATLAB cell or a torch stack of such trials."""
     if not (network.input_names and weights.has("Inp")):
         return []
     saved, width = _cells(weights.value("Inp")), len(network.input_names)
@@ -60,6 +60,8 @@ def _trials(network: Network, weights: Weights) -> list[Tensor]:
 
 def _cells(value: Any) -> Any:
     """SciPy gives a MATLAB cell as an array of objects."""
+    if isinstance(value, Tensor) and value.ndim == 3:
+        return list(value)
     is_cell = isinstance(value, np.ndarray) and value.dtype.hasobject
     return list(value.flat) if is_cell else value
 

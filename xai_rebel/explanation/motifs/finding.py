@@ -25,7 +25,9 @@ def claims(explanation: "Explanation") -> list[Motif]:
         # One condition's memory stands for those of the others.
         first = {(motif.kind, motif.variables): motif for motif in reversed(lasting)}
         held = {name for motif in first.values() if is_confirmed(motif) for name in motif.variables}
-        return [*gates(explanation, bench), *first.values(), *time_scales(explanation, bench, held)]
+        opened = list(gates(explanation, bench))
+        cues = {motif.details["gate"] for motif in opened if is_confirmed(motif)}
+        return [*opened, *first.values(), *time_scales(explanation, bench, held, cues)]
 
 
 def is_confirmed(motif: Motif) -> bool:

@@ -6,7 +6,7 @@ depend on their units (Pérez-Arriaga, Verghese and Schweppe 1982).
 """
 
 from collections.abc import Collection, Iterator
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import torch
@@ -24,12 +24,16 @@ SAMPLES, MOST_MODES = 512, 5
 NAMED = 0.4
 # Inputs are integrated into a memory if a step moves it by less than this many standard deviations.
 GRADUAL = 0.25
+# A cue gates a mode if it makes it so many times as fast.
+GATED = 5.0
 # In standard deviations of the coordinate, and in time constants.
 PUSH, FOLLOWED = 0.5, 2.0
 
 
-def time_scales(explanation: "Explanation", bench: Bench, held: Collection[str]) -> Iterator[Motif]:
-    """The coordinates that are `held` in memories have no one time constant."""
+def time_scales(
+    explanation: "Explanation", bench: Bench, held: Collection[str], cues: Collection[str]
+) -> Iterator[Motif]:
+    """Coordinates that are `held` in memories have no one time constant. `cues` only gate."""
     system, names = explanation.system, np.array(explanation.system.names)
     x, drives = bench.samples()
     kept = spread_out(len(x), SAMPLES)
@@ -39,20 +43,33 @@ def time_scales(explanation: "Explanation", bench: Bench, held: Collection[str])
     parts = np.abs(vectors * left.T)
     moves = _moves_by_input(explanation, x[kept], drives[kept])
     modes = sorted(np.flatnonzero(multipliers.imag >= 0), key=lambda i: parts[:, i].argmax())
+    is_drive, on_a_line = ~np.isin(system.input_names, list(cues)), _on_a_line(explanation, bench)
     lasting = _lasting_mode(explanation, multipliers)
     for mode in modes[:MOST_MODES]:
         leader, own = int(parts[:, mode].argmax()), _named(names, parts[:, mode])
         sizes = np.sqrt(np.mean(np.abs(moves @ left[mode]) ** 2, 1))
-        inputs = _named(np.array(system.input_names), sizes)
+        inputs = _named(np.array(system.input_names), sizes * is_drive)
         rate = np.log(complex(multipliers[mode]) or 1e-300)
         steps = 1 / max(abs(rate.real), 1e-300)
-        is_gradual = sizes.sum() < GRADUAL * np.std(x.numpy() @ left[mode])
-        if names[leader] in held:
+        is_gradual = sizes @ is_drive < GRADUAL * np.std(x.numpy() @ left[mode])
+        if names[leader] in held or (on_a_line[leader] and inputs and is_gradual):
             if not (inputs and is_gradual):
                 continue
             kind: MotifKind = "integrator"
-            text = f"{subject(own, 'integrate')} {listed(inputs)} into that memory"
-            details: dict[str, float] = {}
+            where = "into that memory" if names[leader] in held else "along a line attractor"
+            text = f"{subject(own, 'integrate')} {listed(inputs)} {where}"
+            details: dict[str, Any] = {}
+            steps = bench.steps
+        elif not rate.imag and (
+            gated := _gated(
+                left[mode].real @ jacobians.numpy() @ vectors[:, mode].real,
+                drives[kept],
+                bench.steps,
+            )
+        ):
+            gate, is_on, steps = system.input_names[gated[0]], *gated[1:]
+            inputs, kind = [name for name in inputs if name != gate], "filter"
+            text, details = _sample_and_hold(own, inputs, gate, is_on, steps * system.dt, system.dt)
             steps = bench.steps
         else:
             period = explanation.model.fate.period if mode == lasting else None
@@ -65,10 +82,10 @@ def _described(
     own: list[str], inputs: list[str], rate: complex, period: float | None, horizon: int, dt: float
 ) -> tuple[MotifKind, str, dict[str, float]]:
     """`rate` is ln λ, and `period` that of a lasting oscillation which this mode carries."""
-    unit, time = "steps" if dt == 1 else "time units", dt / max(abs(rate.real), 1e-300)
+    unit, time = _unit(dt), dt / max(abs(rate.real), 1e-300)
     driven = f", driven by {listed(inputs)}" if inputs else ""
     if period is not None:
-        text = f"{subject(own, 'oscillate')} for good, with a period of {period:.3g} {unit}{driven}"
+        text = f"{subject(own, 'keep')} oscillating with a period of {period:.3g} {unit}{driven}"
         return "oscillator", text, {"period": period}
     change = f"{'grows' if rate.real > 0 else 'fades'} with a time constant of {time:.2g} {unit}"
     if rate.imag > max(abs(rate.real), np.pi / horizon):
@@ -96,6 +113,35 @@ def _described(
     return "filter", text, {"time_constant": time}
 
 
+def _gated(
+    multipliers: np.ndarray, drives: torch.Tensor, horizon: int
+) -> tuple[int, bool, float] | None:
+    """A cue on one side of which the mode all but stands still, given its multiplier at each sample.
+
+    Also whether it moves when that is on, and its time constant then. A mean would describe neither.
+    """
+    for k, cue in enumerate(drives.abs().numpy().T):
+        if len(np.unique(cue)) == 2:
+            sides = cue == cue.min(), cue == cue.max()
+            off, on = (abs(np.log(abs(multipliers[side].mean()) + 1e-300)) for side in sides)
+            if min(off, on) < 2 / horizon and max(off, on) > GATED * max(min(off, on), 1 / horizon):
+                return k, bool(on > off), 1 / max(off, on)
+    return None
+
+
+def _sample_and_hold(
+    own: list[str], inputs: list[str], gate: str, is_on: bool, time: float, dt: float
+) -> tuple[str, dict[str, Any]]:
+    moves = f"{subject(own, 'follow')} {listed(inputs)}" if inputs else subject(own, "reset")
+    speed = f"with a time constant of {time:.2g} {_unit(dt)}" if time > dt / 2 else "at once"
+    text = f"{moves} {speed} while {gate} is {'on' if is_on else 'off'}, and otherwise stays put"
+    return text, {"time_constant": time, "gate": gate}
+
+
+def _unit(dt: float) -> str:
+    return "steps" if dt == 1 else "time units"
+
+
 def _named(names: np.ndarray, parts: np.ndarray) -> list[str]:
     return names[parts > NAMED * parts.max(initial=0.0)].tolist()
 
@@ -110,6 +156,17 @@ def _moves_by_input(
         usual[:, k] = drives[:, k].mean()
         moves[k] = system.change_per_step(x, drives) - system.change_per_step(x, usual)
     return np.nan_to_num(moves)
+
+
+def _on_a_line(explanation: "Explanation", bench: Bench) -> np.ndarray:
+    """Masks the coordinates that vary most along the equations' line attractors."""
+    leaders = [
+        (manifold.states.std(0) / bench.spreads).argmax()
+        for landscape in explanation.equations_conditions or ()
+        for manifold in landscape.manifolds
+        if manifold.type == "line attractor"
+    ]
+    return np.isin(np.arange(len(bench.spreads)), leaders)
 
 
 def _lasting_mode(explanation: "Explanation", multipliers: np.ndarray) -> int | None:
