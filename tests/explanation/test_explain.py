@@ -53,7 +53,10 @@ def test_a_hidden_linear_system_is_found_with_its_eigenvalues(linear):
     rates = torch.linalg.eigvals(linear.system.jacobian(linear.system.start[None])[0]).numpy()
     np.testing.assert_allclose(np.sort_complex(rates), [0.9 - 0.3j, 0.9 + 0.3j, 0.97], atol=2e-3)
     assert linear.verdict == {"network": "fixed point", "equations": "fixed point"}
-    assert str(linear).startswith("These equations can be trusted")
+    assert linear.trust.startswith("These equations can be trusted")
+    times = {motif.kind: motif.details for motif in linear.motifs}
+    assert times["filter"]["time_constant"] == pytest.approx(-1 / np.log(0.97), rel=0.02)
+    assert times["oscillator"]["period"] == pytest.approx(2 * np.pi / np.arctan(1 / 3), rel=0.01)
 
 
 def test_the_basis_inverts_itself_inside_the_pod_subspace(linear):
@@ -72,9 +75,8 @@ def test_printed_equations_reproduce_the_reported_error(cycle):
     steps = range(truth.shape[1] - 1)
     runs = (itertools.accumulate(steps, lambda x, _: step(x), initial=x) for x in starts)
     truth, ours = truth[:, 1:], np.array([list(map(read, run))[1:] for run in runs])
-    # Each output counts on its own scale, which is that of the fitted runs.
     error = np.mean(((truth - ours) ** 2).mean((0, 1)) / truth.var((0, 1)))
-    assert error == pytest.approx(result["fidelity"]["long_run_error"], rel=0.05)
+    assert error == pytest.approx(result["fidelity"]["long_run_error"], rel=1e-6)
     assert error < 0.1
 
 

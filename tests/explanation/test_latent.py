@@ -133,7 +133,7 @@ def test_shrinkage_takes_a_dense_model_back_to_the_sparse_one(objective):
     sizes = path.support.sum(1)
     assert (np.diff(sizes) <= 0).all()
     assert sizes[-1] < wide.support.sum() / 2
-    assert objective.losses(path[-1:]) < sparse.loss + 0.003
+    assert refit([task], [path[-1:]], 10)[0][0].loss < sparse.loss + 0.003
 
 
 def test_strata_estimate_sums_over_whole_runs(objective):

@@ -30,7 +30,7 @@ def hidden(step, readout, inputs):
         x = state @ MIXING
         return torch.cat([step(x[..., :size], u), 0.3 * x[..., size:] + u[..., :1]], -1) @ MIXING.T
 
-    network = rebel.as_network(mixed, inputs, start=np.zeros(10))
+    network = rebel.as_network(mixed, inputs=inputs, start=np.zeros(10))
     network.set_observation(Observation(torch.tensor(readout).double() @ MIXING[:, :size].T))
     return network
 
@@ -211,11 +211,11 @@ def test_the_users_axes_are_kept_as_given():
 def test_only_the_products_that_the_network_forms_are_offered():
     def step(x, u):
         first = 0.5 * x[..., :1] + u[..., :1] * u[..., 1:2] + u[..., 2:3] ** 2
-        return torch.cat([first, x[..., 1:] * (0.5 + 0.3 * u[..., 3:].tanh()) + 1], -1)
+        return torch.cat([first, x[..., 1:] * (0.5 + 0.4 * u[..., 3:].tanh()) + 3], -1)
 
     rng = np.random.default_rng(0)
     inputs = list(rng.normal(size=(20, 30, 4)))
-    network = rebel.as_network(step, inputs, start=[0.0, 0.0])
+    network = rebel.as_network(step, inputs=inputs, start=[0.0, 0.0])
     recorded, fate = rebel.record(network, inputs), rebel.long_run(network)
     experiment = Experiment(network, recorded, fate, 30, rng)
     runs = experiment.long("training")

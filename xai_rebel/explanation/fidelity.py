@@ -21,6 +21,8 @@ TEST_RUNS, RUNS_PER_CHANGE = 48, 12
 HORIZONS = 1, 3, 10, 30
 NUDGES = 0.2, 0.5, 1.0, 2.0
 CLOUD_POINTS = 256
+# An output that all but stands still in some runs is measured against this share of its usual spread.
+LEAST_SPREAD = 0.1
 
 
 @dataclass(frozen=True)
@@ -86,6 +88,8 @@ class _Case(NamedTuple):
     runs: Runs
     truth: Runs
     drives: torch.Tensor
+    # Each output's spread in these runs, in units of that in the fitted ones.
+    spreads: np.ndarray | float
 
 
 class Test:
@@ -139,7 +143,7 @@ class Test:
             x = run(case) if x is None else x
             if self.target.scales is None:
                 return basis.decode(x).numpy()
-            return outputs(case, x)[:, 1:] / self.target.scales
+            return outputs(case, x)[:, 1:] / self.target.scales / case.spreads
 
         def error_of(case: _Case) -> float:
             is_empty = not len(case.runs.states)
@@ -152,7 +156,9 @@ class Test:
             basis.encode(main.runs.states),
         )
         kept = self.target.view(self._nearest(basis, main.runs.states), main.runs.inputs)
-        reduction = min(float(errors_per_run(truth, kept[:, self._first :]).mean()), error)
+        reduction = min(
+            float(errors_per_run(truth, kept[:, self._first :] / main.spreads).mean()), error
+        )
         answers = outputs(main, x) if self._outputs.size else None
         long = ours if self._long is main else compared(self._long)
         lasting = long if self._lasting is self._long else compared(self._lasting)
@@ -196,10 +202,11 @@ class Test:
 
     def _case(self, runs: Runs) -> _Case:
         drives = torch.from_numpy(runs.inputs)
-        truth = Runs(self.target.view(runs.states, runs.inputs), runs.inputs)
-        return _Case(
-            runs, truth[:, self._first :], self._directions(drives) if self._directions else drives
-        )
+        values, spreads = self.target.view(runs.states, runs.inputs)[:, self._first :], 1.0
+        if self._first and len(values):
+            spreads = values.std((0, 1)).clip(LEAST_SPREAD)
+        truth = Runs(values / spreads, runs.inputs)
+        return _Case(runs, truth, self._directions(drives) if self._directions else drives, spreads)
 
     def _on_the_task(
         self, runs: Runs, theirs: np.ndarray, ours: np.ndarray
