@@ -13,6 +13,9 @@ from common import header, row, task_networks
 import xai_rebel as rebel
 from xai_rebel.attribution.attribute import METHODS
 
+# The seeds take turns among so many explanations, each of other trials.
+FITS = 2
+
 
 def resolved_pairs(result):
     return {(above, below) for above, others in result.outranks.items() for below in others}
@@ -30,10 +33,10 @@ def main(seeds, methods, names):
         if (names and name not in names) or draw(2, 0).shape[2:] == (1,):
             continue
         results, times = [], []
+        fits = [rebel.explain(model, draw(200, k), seed=k, stability=False) for k in range(FITS)]
         for seed in range(seeds):
-            explanation = rebel.explain(model, draw(200, seed), seed=seed, stability=False)
             start = time.process_time()
-            results.append(rebel.attribute(explanation, methods=methods, seed=seed))
+            results.append(rebel.attribute(fits[seed % FITS], methods=methods, seed=seed))
             times.append(time.process_time() - start)
         pairs = set().union(*map(resolved_pairs, results))
         reversals = sum((second, first) in pairs for first, second in pairs) // 2

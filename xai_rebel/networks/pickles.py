@@ -140,9 +140,8 @@ def _cause(path: Path, culprit: str | None, error: str) -> str | None:
     if "TorchScript" in error:
         return f"is a TorchScript program, which is code: save its weights with {SAVE_WEIGHTS}"
     is_plain = "not in the zipfile format" in error
-    if (is_plain or "Unsupported operand" in error) and (
-        protocol := _protocol(path)
-    ) != TORCH_PROTOCOL:
+    is_unread = is_plain or "Unsupported operand" in error
+    if is_unread and (protocol := _protocol(path)) != TORCH_PROTOCOL:
         return (
             f"uses pickle protocol {protocol}, which torch's safe loader lacks: save it again "
             f"with torch.save, and leave pickle_protocol at {TORCH_PROTOCOL}"
