@@ -220,3 +220,24 @@ def test_refusals(options, message):
     trials = rebel.simulate(system, inputs=cued_evidence())
     with pytest.raises(rebel.InputError, match=message):
         rebel.stability_by_condition(system, **{"trials": trials} | options)
+
+
+def test_an_explanation_holds_the_given_conditions_for_network_and_equations(tmp_path):
+    def change(x, u):
+        """The cue u1 turns one stable state into two, at ±1."""
+        return 0.2 * (x * (2 * u[..., 1:] - 1) - x**3) + 0.2 * u[..., :1]
+
+    rng = np.random.default_rng(0)
+    inputs = np.dstack([rng.normal(size=(24, 30)), np.arange(24)[:, None].repeat(30, 1) % 2])
+    system, given = Driven(change, 1, 2), {"<off>": [0, 0], "on": {"u1": 1}}
+    result = rebel.explain(system, inputs, conditions=given)
+    decoded = result.basis.decode(torch.from_numpy(result.equations_conditions["on"].fixed_points))
+    for memories in (result.conditions["on"].fixed_points, decoded):
+        assert sorted(memories[:, 0].tolist()) == pytest.approx([-1, 1], abs=0.05)
+    assert "  <off>: 1 fixed point in both\n  on: 2 fixed points in both" in str(result)
+    rebel.save(result, tmp_path / "saved.rebel")
+    loaded = rebel.load(tmp_path / "saved.rebel")
+    assert loaded.to_dict()["conditions"] == result.to_dict()["conditions"]
+    assert "<b>&lt;off&gt;</b>" in rebel.write_report(result, tmp_path).read_text()
+    with pytest.raises(rebel.InputError, match="Conditions need inputs"):
+        rebel.explain(system, conditions=given)
