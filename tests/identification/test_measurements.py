@@ -82,6 +82,13 @@ def test_an_angle_alone_gives_a_second_order_equation(series):
     assert rebel.identify(x, 0.05, terms=CUBIC, hidden=0).trust_level == "untrusted"
 
 
+def test_a_first_order_system_gets_no_hidden_variable(series):
+    """Its second-order form, with a cubic in the velocity, is exact and shorter."""
+    fit = rebel.identify(series(["1/(1 + exp(0.4 - x0)) - 0.5"], [1.0], 0.04, 250), 0.04)
+    assert fit.hidden == ()
+    assert fit.model.run_error < 1e-8
+
+
 def test_a_map_gets_its_earlier_value(series):
     x = series(["1 - 1.4*x0**2 + x1", "0.3*x0"], [0.1, 0.1], 1, 200, kind="map")[:, 0]
     fit = rebel.identify(x, kind="map", terms=rebel.terms.polynomials(2))

@@ -147,6 +147,12 @@ def _pays(rival: Found, best: Found, horizon: int) -> bool:
     if not has_terms or rival.weighed.score + settings.hidden_price > best.weighed.score:
         return False
     before, is_right = _unexplained(best, horizon), not rival.weighed.is_misfit
+    # Differentiating a first-order equation can shorten it, so an exact one yields to a linear one
+    # at most, as that of a falling ball.
+    terms = objective.library.weights(rival.stage.best.support).any(0)
+    is_linear = objective.guesses.simple_terms(1)[terms].all()
+    if best.stage.best.loss < settings.solver_error and not is_linear:
+        return False
     if before < settings.negligible_error:
         return is_right and rival.stage.sizes[0] < best.stage.sizes[0]
     return is_right or _unexplained(rival, horizon) < settings.hidden_error_share * before
