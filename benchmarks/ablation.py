@@ -49,6 +49,8 @@ def judge_series(problem, settings):
     """Whether the terms are the true ones, the error from another start, and the solvers' gap."""
     system, x, other = problem
     fit = rebel.identify(x, system.dt, settings=settings)
+    if fit.hidden:  # these systems have none, and the other start gives no value for one
+        return False, False, fit.solver_gap > 1e-5
     run = rebel.simulate(fit.system, other[0], 50).states[0].numpy()
     is_exact = set(terms_of(fit.system)) == set(terms_of(system))
     return is_exact, unexplained(other[:50], run) < 0.1, fit.solver_gap > 1e-5
