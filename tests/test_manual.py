@@ -57,8 +57,17 @@ def test_the_readmes_first_command(tmp_path, monkeypatch):
     "page", [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))], ids=lambda p: p.name
 )
 def test_links_lead_somewhere(page):
-    targets = re.findall(r"\]\((?!https?:|#)([^)#]+)", page.read_text(encoding="utf-8"))
-    assert [target for target in targets if not (page.parent / target).exists()] == []
+    prose = re.sub(r"```.*?```", "", page.read_text(encoding="utf-8"), flags=re.S)
+    links = re.findall(r"\]\((?!https?:)([^)#]*)#?([^)]*)", prose)
+    targets = [(page.parent / (file or page.name), section) for file, section in links]
+    assert [path.name for path, _ in targets if not path.exists()] == []
+    assert [(path.name, part) for path, part in targets if part and part not in anchors(path)] == []
+
+
+def anchors(page):
+    """As GitHub makes them from the headings."""
+    headings = re.findall(r"^#+ (.*)", page.read_text(encoding="utf-8"), re.M)
+    return {re.sub(r"[^\w -]", "", heading.lower()).replace(" ", "-") for heading in headings}
 
 
 def test_the_reference_names_everything_public():
