@@ -132,7 +132,7 @@ def test_terms_that_are_not_firm_are_named_without_a_click(browser, explanation,
 
 
 def test_no_channel_passes_for_a_coordinate(browser, saved, tmp_path):
-    """As after training on an array, whose columns are x0, x1 and so on."""
+    """As after training on a table whose columns are x0, x1 and so on."""
     result = changed(saved("explanation"))
     result.network.output_names = numbered("x", len(result.network.output_names))
     browser.open(write_report(result, tmp_path))
