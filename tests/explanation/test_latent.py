@@ -14,7 +14,7 @@ from xai_rebel.explanation.projection import Projection
 from xai_rebel.explanation.search import Options, search_fronts
 from xai_rebel.fitting.moves import Moves
 from xai_rebel.fitting.population import Candidates
-from xai_rebel.fitting.settings import NetworkSettings, OutputSettings, Plan, Shrinkage, Rounds
+from xai_rebel.fitting.settings import NetworkSettings, OutputSettings, Plan, Rounds, Shrinkage
 from xai_rebel.fitting.shrinkage import shrunk
 from xai_rebel.fitting.solver import Task, refit
 

@@ -21,7 +21,7 @@ TEST_RUNS, RUNS_PER_CHANGE = 48, 12
 HORIZONS = 1, 3, 10, 30
 NUDGES = 0.2, 0.5, 1.0, 2.0
 CLOUD_POINTS = 256
-# An output that all but stands still in some runs is measured against this share of its usual spread.
+# An output that all but stands still in some runs counts with this share of its usual spread.
 LEAST_SPREAD = 0.1
 
 
@@ -89,7 +89,7 @@ class _Case(NamedTuple):
     truth: Runs
     drives: torch.Tensor
     # Each output's spread in these runs, in units of that in the fitted ones.
-    spreads: np.ndarray | float
+    spreads: np.ndarray
 
 
 class Test:
@@ -202,7 +202,8 @@ class Test:
 
     def _case(self, runs: Runs) -> _Case:
         drives = torch.from_numpy(runs.inputs)
-        values, spreads = self.target.view(runs.states, runs.inputs)[:, self._first :], 1.0
+        values = self.target.view(runs.states, runs.inputs)[:, self._first :]
+        spreads = np.ones(1)
         if self._first and len(values):
             spreads = values.std((0, 1)).clip(LEAST_SPREAD)
         truth = Runs(values / spreads, runs.inputs)

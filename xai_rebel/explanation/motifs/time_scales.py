@@ -43,6 +43,7 @@ def time_scales(
     parts = np.abs(vectors * left.T)
     moves = _moves_by_input(explanation, x[kept], drives[kept])
     modes = sorted(np.flatnonzero(multipliers.imag >= 0), key=lambda i: parts[:, i].argmax())
+    modes.sort(key=lambda i: not multipliers[i].imag)  # a rotation says more than one more decay
     is_drive, on_a_line = ~np.isin(system.input_names, list(cues)), _on_a_line(explanation, bench)
     lasting = _lasting_mode(explanation, multipliers)
     for mode in modes[:MOST_MODES]:
@@ -116,9 +117,9 @@ def _described(
 def _gated(
     multipliers: np.ndarray, drives: torch.Tensor, horizon: int
 ) -> tuple[int, bool, float] | None:
-    """A cue on one side of which the mode all but stands still, given its multiplier at each sample.
+    """A cue on one side of which the mode stands still, given its multiplier at each sample.
 
-    Also whether it moves when that is on, and its time constant then. A mean would describe neither.
+    Also whether it moves when that is on, and its time constant then. A mean describes neither.
     """
     for k, cue in enumerate(drives.abs().numpy().T):
         if len(np.unique(cue)) == 2:
