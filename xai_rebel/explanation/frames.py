@@ -58,15 +58,17 @@ def normal_equations(
     # Column 0 becomes the residual, and the others derivatives of ŷ.
     table = (frames[:, None, None, :rank].swapaxes(3, 4) * roots[..., None]) @ runs
     table[..., 0] = (targets - frames[:, None, None, rank]) * roots - table[..., 0]
-    by_segment = table.reshape(count, segments, length * rank, width)
-    products = by_segment.swapaxes(2, 3) @ by_segment
-    if outputs is not None:
-        by_segment = outputs.table.reshape(count, segments, -1, width)
-        products += by_segment.swapaxes(2, 3) @ by_segment
-    own = products.sum(1)[:, own_columns][:, :, own_columns]
+    # Only the derivatives by the start need their products segment by segment.
+    gram: Array = 0.0
+    with_start: Array = 0.0
+    for part in [table] if outputs is None else [table, outputs.table]:
+        whole, by_segment = part.reshape(count, -1, width), part.reshape(count, segments, -1, width)
+        gram = gram + whole.swapaxes(1, 2) @ whole
+        with_start = with_start + by_segment[..., 1 : 1 + rank].swapaxes(2, 3) @ by_segment
+    own = gram[:, own_columns][:, :, own_columns]
 
     # Through the start. T⁻¹ turns derivatives by x₀ into derivatives by y₀.
-    by_start = inverses[:, None] @ products[:, :, 1 : 1 + rank]
+    by_start = inverses[:, None] @ with_start
     flat = by_start[..., own_columns].reshape(count, segments, -1)
     mixed = (levers.swapaxes(1, 2) @ flat).reshape(count, rows * rank, -1)
     squares = by_start[..., 1 : 1 + rank] @ inverses[:, None].swapaxes(2, 3)
