@@ -1,5 +1,7 @@
 """Times every public function and command, on a small input and on one ten times as large.
 
+`study` has a benchmark of its own.
+
 Usage: python benchmarks/speed.py [functions | commands]
 """
 
@@ -70,7 +72,6 @@ def functions(folder, x, gru, inputs):
     call("explain_all", folder / "cohort", folder / "results", workers=1)
     fit = call("identify", x, dt)
     call("train", x, dt)
-    call("study", x, dt, seeds=2, surrogates=2, equations=False)
     call("simulate_sde", NEURON, 0.01, len(x))
     call("filter_states", NEURON, x, dt, **NOISE)
     posterior = call("infer_drift", x, dt)
