@@ -15,9 +15,8 @@ RESPONSES = "responses.npz"
 
 def write_description(folder: Path, description: Mapping[str, Any]) -> None:
     content = io.BytesIO()
-    np.savez(
-        content, **{k: np.array(v, str if k == "motifs" else "f4") for k, v in description.items()}
-    )
+    arrays = {k: np.array(v, str if k == "motifs" else "f4") for k, v in description.items()}
+    np.savez(content, allow_pickle=False, **arrays)
     write_atomically(folder / RESPONSES, content.getvalue())
 
 
