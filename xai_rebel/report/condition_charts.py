@@ -62,9 +62,10 @@ def flow_charts(
         dynamics = Dynamics(system, one.input)
         starts = thinned(np.vstack([one.starts, visited]), RUNS) / dynamics.scale
         runs = dynamics.run(starts, min(report.horizon, MOST_STEPS), rough=True) * dynamics.scale
+        flow, driven = (_joined(lines) @ plane for lines in (list(runs), paths))
         marks = [
-            Mark(*(_joined(list(runs)) @ plane).T, FAINT, 0.7, "flow with the input held"),
-            Mark(*(_joined(paths) @ plane).T, SKY, 0.8, "trials"),
+            Mark(flow[:, 0], flow[:, 1], FAINT, 0.7, "flow with the input held"),
+            Mark(driven[:, 0], driven[:, 1], SKY, 0.8, "trials"),
             *_attractor_marks(_sets(one), other, lambda states: states @ plane),
         ]
         charts.append(Chart(marks, labels[0], labels[1], one.name, limits[0], limits[1], True))
@@ -119,10 +120,11 @@ def _line_chart(
     def with_change(states: np.ndarray) -> np.ndarray:
         return np.hstack([states, dynamics.field(states / dynamics.scale) * dynamics.scale])
 
+    flow, seen = with_change(np.linspace(*limits, 200)[:, None]), with_change(one.starts)
     marks = [
         Mark(limits, [0, 0], FAINT, 0.7),
-        Mark(*with_change(np.linspace(*limits, 200)[:, None]).T, BLACK, 0.8, "flow"),
-        Mark(*with_change(one.starts).T, SKY, 3, "states of trials", "dots"),
+        Mark(flow[:, 0], flow[:, 1], BLACK, 0.8, "flow"),
+        Mark(seen[:, 0], seen[:, 1], SKY, 3, "states of trials", "dots"),
         *_attractor_marks(_sets(one), others, lambda states: np.hstack([states, 0 * states])),
     ]
     return Chart(marks, system.names[0], "change in one step", one.name, limits, is_square=True)
@@ -130,7 +132,8 @@ def _line_chart(
 
 def _sets(one: Landscape) -> list[np.ndarray]:
     """The states of each manifold and attractor."""
-    return [thinned(found.states, 300) for found in (*one.manifolds, *one.attractors)]
+    sets = [found.states for found in one.manifolds] + [found.states for found in one.attractors]
+    return [thinned(states, 300) for states in sets]
 
 
 def _attractor_marks(own: list[np.ndarray], others: list[np.ndarray], place: Encoder) -> list[Mark]:

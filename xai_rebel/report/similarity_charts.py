@@ -20,9 +20,9 @@ def map_chart(result: Similarity, groups: Mapping[str, str] | None = None) -> Ch
     labels = np.array([groups.get(name, "") for name in result.names])
     colours = dict(zip(filter(None, dict.fromkeys(labels.tolist())), COLOURS, strict=False))
     others = ~np.isin(labels, list(colours))
-    marks = [Mark(*places[others].T, GREY, 5, "others" * bool(colours), "dots")] * bool(
-        others.any()
-    )
-    marks += [Mark(*places[labels == k].T, c, 5, k, "dots") for k, c in colours.items()]
+    sets = [(others, GREY, "others" * bool(colours))]
+    sets += [(labels == label, colour, label) for label, colour in colours.items()]
+    x, y = places.T
+    marks = [Mark(x[k], y[k], colour, 5, label, "dots") for k, colour, label in sets if k.any()]
     title, limits = f"The map shows {result.map_share:.0%} of the differences", around(places)
     return Chart(marks, "x", "y", title, limits, limits, is_square=True)
