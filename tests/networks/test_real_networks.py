@@ -199,4 +199,4 @@ def test_pretrained_oscillator_follows_van_der_pol():
 def test_the_zoo_is_small_and_has_cards():
     files = pretrained_files().values()
     assert sum(path.stat().st_size for path in files) < 2_000_000
-    assert [path.with_suffix(".md").is_file() for path in files] == [True] * 5
+    assert [path.with_suffix(".md").is_file() for path in files] == [True] * 6
