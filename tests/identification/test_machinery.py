@@ -138,6 +138,5 @@ def test_the_default_path_uses_botorch_sinkhorn_and_torchdiffeq(series, monkeypa
     result = rebel.explain(
         PLRNNS / "oscillating.safetensors", kind="flow", steps=100, stability=False
     ).to_dict()
-    # Both solvers' error estimates are too hopeful on a step that crosses the kink of a relu.
-    assert result["solver_gap"] < confirmation.LARGEST_GAP
+    assert result["solver_gap"] < 1e-6
     assert used == {"rank_by_promise", "sinkhorn", "odeint"}
