@@ -55,6 +55,8 @@ def train(samples: Samples, guesses: Guesses, rng: np.random.Generator) -> Found
         held = known.interpolating(known.is_smooth & (np.arange(len(known.is_smooth)) != column))
         starts = _bare(_leaders(windowed), _leaders(found.stage))
         stage = _with_starts(empty_stage(_first_objective(held, guesses)), starts)
+        if not len(stage):  # under a held input, every start diverges
+            continue
         rival = tighten(_improved(stage, settings.in_windows, not found.weighed.is_misfit))
         if rival.weighed.score + settings.holding_price < found.weighed.score:
             found = rival
