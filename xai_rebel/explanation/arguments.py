@@ -11,7 +11,7 @@ from xai_rebel.core.system import System
 from xai_rebel.core.trajectories import as_trials
 from xai_rebel.explanation.modes import MOST_MODES
 from xai_rebel.explanation.outputs import MOST_OUTPUTS
-from xai_rebel.explanation.probing import FEWEST_STEPS
+from xai_rebel.explanation.runs import FEWEST_STEPS
 from xai_rebel.explanation.target import TargetName
 
 MOST_UNITS, MOST_STEPS = 4096, 10_000

@@ -6,7 +6,8 @@ import numpy as np
 
 from xai_rebel.core.distances import spread_out
 from xai_rebel.core.trajectories import Trajectories
-from xai_rebel.explanation.probing import Experiment, Place, Purpose, Runs
+from xai_rebel.explanation.probing import Experiment, Place
+from xai_rebel.explanation.runs import Purpose, Runs
 from xai_rebel.fitting.settings import Settings
 
 

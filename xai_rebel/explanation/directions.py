@@ -11,7 +11,7 @@ from xai_rebel.core.errors import InputError
 from xai_rebel.core.names import numbered
 from xai_rebel.core.system import System
 from xai_rebel.explanation.modes import Modes
-from xai_rebel.explanation.probing import Runs
+from xai_rebel.explanation.runs import Runs
 from xai_rebel.explanation.stimuli import tokens_of
 from xai_rebel.explanation.target import Target, read_out
 

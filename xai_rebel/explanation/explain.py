@@ -22,9 +22,10 @@ from xai_rebel.explanation.directions import check_width
 from xai_rebel.explanation.fidelity import Test
 from xai_rebel.explanation.finishing import Draft, Finisher
 from xai_rebel.explanation.modes import Subspace
-from xai_rebel.explanation.probing import Experiment, affordable
+from xai_rebel.explanation.probing import Experiment
 from xai_rebel.explanation.projection import Projection
 from xai_rebel.explanation.result import Explanation, visited_by
+from xai_rebel.explanation.runs import affordable
 from xai_rebel.explanation.search import Options, search_fronts
 from xai_rebel.explanation.selection import choose
 from xai_rebel.explanation.stimuli import usual_input

@@ -7,8 +7,9 @@ import numpy as np
 from xai_rebel.core.distances import spread_out
 from xai_rebel.explanation.courses import Course
 from xai_rebel.explanation.modes import Projected
-from xai_rebel.explanation.probing import Experiment, late_size
+from xai_rebel.explanation.probing import Experiment
 from xai_rebel.explanation.projection import Projection
+from xai_rebel.explanation.runs import late_size
 from xai_rebel.fitting.attractors import Attractor
 
 

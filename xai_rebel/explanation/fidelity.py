@@ -13,7 +13,8 @@ from xai_rebel.core.expansion import Expansion
 from xai_rebel.core.pod import Basis
 from xai_rebel.explanation.choices import Score, scored, share_of_choices
 from xai_rebel.explanation.directions import Directions
-from xai_rebel.explanation.probing import Experiment, Place, Runs
+from xai_rebel.explanation.probing import Experiment, Place
+from xai_rebel.explanation.runs import Runs
 from xai_rebel.explanation.target import Target, TargetName, observed
 from xai_rebel.networks.network import led_to
 
@@ -65,14 +66,6 @@ class Fidelity:
     error_by_inputs: dict[str, float] = field(default_factory=dict)
     choices: float | None = None
     scores: tuple[float, float] | None = None
-
-
-def predict(system: Equations, basis: Basis, runs: Runs) -> np.ndarray:
-    """The equations' version of the runs, from their starts and inputs, in the network's units."""
-    starts = basis.encode(torch.from_numpy(runs.states[:, 0]))
-    return basis.decode(
-        system.run(starts, runs.states.shape[1], torch.from_numpy(runs.inputs))
-    ).numpy()
 
 
 def errors_per_run(runs: Runs, predicted: np.ndarray) -> np.ndarray:

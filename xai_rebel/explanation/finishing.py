@@ -14,9 +14,9 @@ from xai_rebel.explanation.alignment import Alignment
 from xai_rebel.explanation.arguments import has_outputs
 from xai_rebel.explanation.fidelity import Test
 from xai_rebel.explanation.outputs import OutputFitter
-from xai_rebel.explanation.probing import Runs
 from xai_rebel.explanation.projection import Projection
 from xai_rebel.explanation.result import Reduced
+from xai_rebel.explanation.runs import Runs
 
 ALIGNED_STATES = 1000
 

@@ -15,7 +15,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from xai_rebel.core.arrays import Array, device_of, namespace, sent_to
+from xai_rebel.core.arrays import Array, device_of, namespace, on_host, sent_to
+from xai_rebel.fitting.objective import Linearisation
 
 
 class NormalEquations(NamedTuple):
@@ -122,3 +123,38 @@ def _absorbed(outputs: OutputRows, inverses: Array, levers: Array, own_columns: 
     solved = sent_to(device_of(table), outputs.inverses) @ overlaps
     overlaps, solved = (x.reshape(count, size * term_count, -1) for x in (overlaps, solved))
     return overlaps.swapaxes(1, 2) @ solved
+
+
+def without_the_frame(
+    normal: NormalEquations,
+    frames: np.ndarray,
+    ridge: float,
+    damping: np.ndarray | None,
+    keeps_scale: bool,
+) -> Linearisation:
+    """Adds the ridge on G, and takes the Schur complement of the damped frame's block.
+
+    Without a `damping` the frame stays as it is. With `keeps_scale`, no coordinate is stretched.
+    """
+    (own, mixed, inner), (count, rows, rank) = normal, frames.shape
+    xp, device, first = namespace(own), device_of(own), (rank + 1) * rank
+    foresight = frames[:, rank + 1 :].reshape(count, -1)
+    own[:, 0, 0] += sent_to(device, ridge * (foresight**2).sum(1))
+    mixed[:, first:, 0] -= sent_to(device, ridge * foresight)
+    loss = on_host(own[:, 0, 0]).copy()
+    if damping is None:
+        return Linearisation(loss, on_host(own), np.zeros(mixed.shape))
+    diagonal = xp.einsum("cii->ci", inner)
+    diagonal[:, first:] += ridge
+    diagonal *= sent_to(device, 1 + damping[:, None])
+    diagonal += 1e-12 * diagonal.mean(1)[:, None] + 1e-300
+    for k in range(rank if keeps_scale else 0):
+        row, block = frames[:, k], slice(k * rank, (k + 1) * rank)
+        along = row / (row**2).sum(1, keepdims=True)  # the gradient of ln ‖row‖
+        inner[:, block, block] += sent_to(device, along[:, :, None] * along[:, None])
+    is_finite = xp.isfinite(diagonal.sum(1))
+    loss[~on_host(is_finite)] = np.inf
+    inner[~is_finite] = sent_to(device, np.eye(rows * rank))
+    response = xp.linalg.solve(inner, mixed)
+    gram = own - mixed.swapaxes(1, 2) @ response
+    return Linearisation(loss, on_host(gram), on_host(response))

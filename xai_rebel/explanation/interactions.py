@@ -12,7 +12,8 @@ from itertools import combinations
 import numpy as np
 
 from xai_rebel.explanation.modes import Modes
-from xai_rebel.explanation.probing import Experiment, Runs
+from xai_rebel.explanation.probing import Experiment
+from xai_rebel.explanation.runs import Runs
 
 
 @dataclass(frozen=True)

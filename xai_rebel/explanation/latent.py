@@ -7,7 +7,7 @@ from functools import cached_property
 import numpy as np
 
 from xai_rebel.core import rollout
-from xai_rebel.core.arrays import Array, device_of, namespace, on_host, sent_to
+from xai_rebel.core.arrays import Array, device_of, on_host, sent_to
 from xai_rebel.core.kernels import Limits
 from xai_rebel.core.library import Library
 from xai_rebel.core.system import Kind
@@ -16,7 +16,7 @@ from xai_rebel.explanation import screening
 from xai_rebel.explanation.answers import Answers
 from xai_rebel.explanation.courses import Course, Sampled
 from xai_rebel.explanation.fate import Fate
-from xai_rebel.explanation.frames import NormalEquations, normal_equations
+from xai_rebel.explanation.frames import normal_equations, without_the_frame
 from xai_rebel.explanation.lasting import LinearPart, size_misses, size_slopes
 from xai_rebel.explanation.modes import Projected, Subspace
 from xai_rebel.explanation.readout import Readout, Solved
@@ -127,7 +127,14 @@ class Latent(Objective):
             normal.own[:, 0, 0] = sent_to(device_of(runs), judged.loss)
         else:
             normal = normal_equations(sampled.targets, sampled.roots[None], *problem)
-        local = self._without_the_frame(normal, frames, damping)
+        frame_damping = damping + self.settings.network.frame_damping
+        local = without_the_frame(
+            normal,
+            frames,
+            self._encoder_ridge,
+            frame_damping if self.has_free_frame else None,
+            self.keeps_scale,
+        )
         lasting = self._lasting_gram(candidates, local.gram.shape[1])
         lasting[:, 0, 0] += self._lost
         return Linearisation(local.loss + lasting[:, 0, 0], local.gram + lasting, local.response)
@@ -156,12 +163,6 @@ class Latent(Objective):
         errors = [self._errors(candidates, runs, solved) for runs in groups]
         prices = solved.price if solved else np.zeros(len(candidates))
         return [np.fmin(own, self.settings.network.worst_run) for own in errors], prices
-
-    def output_prices(self, candidates: Candidates) -> np.ndarray:
-        """`(candidate,)`: the part of the loss that pays for the terms of the output equation."""
-        if self._answers is None:
-            return np.zeros(len(candidates))
-        return self._output_equations(candidates, self._answers).price
 
     def promising(self, model: Candidates, count: int) -> np.ndarray:
         weights = self.library.weights(model.support)
@@ -320,35 +321,6 @@ class Latent(Objective):
                 count, steps - 1, -1
             ),
         )
-
-    def _without_the_frame(
-        self, normal: NormalEquations, frames: np.ndarray, damping: np.ndarray
-    ) -> Linearisation:
-        """Adds the ridge on G, and takes the Schur complement of the damped frame's block."""
-        settings, (own, mixed, inner) = self.settings.network, normal
-        xp, device, count = namespace(own), device_of(own), len(frames)
-        rank = self.subspace.rank
-        foresight = frames[:, rank + 1 :].reshape(count, -1)
-        first = self.nuisance_count - foresight.shape[1]
-        own[:, 0, 0] += sent_to(device, self._encoder_ridge * (foresight**2).sum(1))
-        mixed[:, first:, 0] -= sent_to(device, self._encoder_ridge * foresight)
-        loss = on_host(own[:, 0, 0]).copy()
-        if not self.has_free_frame:
-            return Linearisation(loss, on_host(own), np.zeros(mixed.shape))
-        diagonal = xp.einsum("cii->ci", inner)
-        diagonal[:, first:] += self._encoder_ridge
-        diagonal *= sent_to(device, 1 + settings.frame_damping + damping[:, None])
-        diagonal += 1e-12 * diagonal.mean(1)[:, None] + 1e-300
-        for k in range(rank if self.keeps_scale else 0):
-            row, block = frames[:, k], slice(k * rank, (k + 1) * rank)
-            along = row / (row**2).sum(1, keepdims=True)  # the gradient of ln ‖row‖
-            inner[:, block, block] += sent_to(device, along[:, :, None] * along[:, None])
-        is_finite = xp.isfinite(diagonal.sum(1))
-        loss[~on_host(is_finite)] = np.inf
-        inner[~is_finite] = sent_to(device, np.eye(self.nuisance_count))
-        response = xp.linalg.solve(inner, mixed)
-        gram = own - mixed.swapaxes(1, 2) @ response
-        return Linearisation(loss, on_host(gram), on_host(response))
 
     def _lasting_misses(self, candidates: Candidates) -> np.ndarray:
         """`(candidate, residual)`: for the size of each settling run, and then for growth."""

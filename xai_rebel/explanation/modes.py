@@ -12,7 +12,7 @@ import torch
 
 from xai_rebel.core.errors import InputError
 from xai_rebel.core.pod import Basis, pod
-from xai_rebel.explanation.probing import Runs
+from xai_rebel.explanation.runs import Runs
 from xai_rebel.fitting.settings import NetworkSettings
 
 MOST_MODES = 16

@@ -7,8 +7,9 @@ from xai_rebel.core.equations import Equations
 from xai_rebel.core.expansion import Expansion
 from xai_rebel.core.pod import Basis
 from xai_rebel.explanation.directions import Directions
-from xai_rebel.explanation.probing import Experiment, Runs
+from xai_rebel.explanation.probing import Experiment
 from xai_rebel.explanation.readout import Readout
+from xai_rebel.explanation.runs import Runs
 from xai_rebel.explanation.target import observed
 from xai_rebel.networks.network import led_to
 

@@ -1,6 +1,5 @@
 """Asks the network: runs to fit, to choose by and to test on, from varied starts and inputs."""
 
-from dataclasses import dataclass
 from functools import cached_property
 from typing import Literal
 
@@ -14,38 +13,22 @@ from xai_rebel.core.placement import Placement
 from xai_rebel.core.system import System
 from xai_rebel.core.trajectories import Trajectories
 from xai_rebel.explanation import stimuli
-from xai_rebel.fitting.holdout import FOLDS, portion
+from xai_rebel.explanation.runs import (
+    FEWEST_STEPS,
+    MOST_NUMBERS,
+    PORTIONS,
+    Purpose,
+    Runs,
+    finite_part,
+    late_size,
+    split,
+    stacked,
+    thinned,
+)
 from xai_rebel.fitting.settings import Settings
 
-Purpose = Literal["training", "validation", "test"]
 # Where equations are to hold: near the network's own runs, on its trials, or from many starts.
 Place = Literal["runs", "trials", "starts"]
-PORTIONS: dict[Purpose, tuple[float, float]] = {
-    "training": (0.0, 0.6),
-    "validation": (0.6, 0.8),
-    "test": (0.8, 1.0),
-}
-FEWEST_STEPS = 12
-# Limits on what is kept in memory: numbers and trials of a recording.
-MOST_NUMBERS, FEWEST_TRIALS = 25_000_000, 10
-
-
-@dataclass(frozen=True)
-class Runs:
-    """Equally long runs: states `(run, time, unit)` and inputs `(run, time, input)`."""
-
-    states: np.ndarray
-    inputs: np.ndarray
-
-    @cached_property
-    def variance(self) -> float:
-        return float(self.states.reshape(-1, self.states.shape[2]).var(0).sum()) or 1.0
-
-    def __getitem__(self, index: slice | np.ndarray | tuple[slice, slice]) -> "Runs":
-        return Runs(self.states[index], self.inputs[index])
-
-    def __add__(self, other: "Runs") -> "Runs":
-        return Runs(np.vstack([self.states, other.states]), np.vstack([self.inputs, other.inputs]))
 
 
 class Experiment:
@@ -74,13 +57,13 @@ class Experiment:
         self.is_driven = self.held is not None
         self.is_chaotic = fate.verdict == "chaos" and not self.is_driven
         escapes = fate.verdict == "divergent" and not self.is_driven
-        trials = [_finite_part(trial, escapes) for trial in self._first_trials(recorded, steps)]
+        trials = [finite_part(trial, escapes) for trial in self._first_trials(recorded, steps)]
         # The first state of the runs to reproduce, and the one from which the fate is judged.
         self.start = trials[0].states[0, 0]
         self.own_start = self.start if starts is None else self._own_start()
         self._longest = max(trial.states.shape[1] for trial in trials)
         self.has_held_out = self.is_driven or len(trials) >= self._settings.many_starts
-        self._trials = _split(trials) if self.has_held_out else dict.fromkeys(PORTIONS, trials)
+        self._trials = split(trials) if self.has_held_out else dict.fromkeys(PORTIONS, trials)
         shortest = min(max(trial.states.shape[1] for trial in own) for own in self._trials.values())
         if shortest < (4 if self.is_driven else FEWEST_STEPS):
             raise InputError(
@@ -95,7 +78,7 @@ class Experiment:
         self.lasting = self._lasting_states()
         # A sample of the attractor, if the network keeps moving.
         self.late = self.lasting[:0] if fate.verdict == "fixed point" else self.lasting
-        seen = _thinned(self._trials["training"])[0]
+        seen = thinned(self._trials["training"])[0]
         self._spread, self._centre = seen.std(0), seen.mean(0)
         self._reach = 10 * np.linalg.norm(seen - self._centre, axis=1).max()
         if not self._spread.any():
@@ -161,7 +144,7 @@ class Experiment:
         """The uncut trials of the commonest length."""
         trials = self._trials[purpose]
         usual = np.bincount([trial.states.shape[1] for trial in trials]).argmax()
-        return _stacked([trial for trial in trials if trial.states.shape[1] == usual])
+        return stacked([trial for trial in trials if trial.states.shape[1] == usual])
 
     def varied(self, trials: Runs, slower: float, gains: np.ndarray | float) -> Runs:
         """The trials again, slower and with their graded inputs multiplied, unless they diverge."""
@@ -206,7 +189,7 @@ class Experiment:
 
     def restarts(self, purpose: Purpose, count: int, nudge: float | None = None) -> Runs:
         """Runs from nudged states of the long ones and, if driven, under spliced inputs."""
-        settings, rng, (states, speeds) = self._settings, self.rng, _thinned(self._trials[purpose])
+        settings, rng, (states, speeds) = self._settings, self.rng, thinned(self._trials[purpose])
         by_speed = (speeds + 1e-300) / (speeds + 1e-300).sum()
         chances = (1 - settings.by_speed) / len(states) + settings.by_speed * by_speed
         picks = np.searchsorted(chances.cumsum(), (np.arange(count) + rng.random(count)) / count)
@@ -252,7 +235,7 @@ class Experiment:
             for trial in trials
             for first in range(0, trial.states.shape[1] - steps + 1, steps)
         ]
-        return _stacked([pieces[k] for k in spread_out(len(pieces), self.budget // steps or 1)])
+        return stacked([pieces[k] for k in spread_out(len(pieces), self.budget // steps or 1)])
 
     def _with_late_states(self, starts: np.ndarray) -> np.ndarray:
         """Some of the starts move to the attractor, if the network keeps moving."""
@@ -338,57 +321,3 @@ class Experiment:
         if stimuli.is_one_hot(inputs) or self.network.token_table() is not None:
             return inputs
         return stimuli.decorrelated(inputs, self._may_move, self._settings.correlated, self.rng)
-
-
-def affordable(recorded: Trajectories) -> Trajectories:
-    """Copies of some trials if all take much memory; a fit uses a few thousand steps anyway."""
-    count = int(len(recorded) * MOST_NUMBERS / sum(z.numel() for z in recorded.states))
-    if len(recorded) <= max(count, FEWEST_TRIALS):
-        return recorded
-    kept = spread_out(len(recorded), max(count, FEWEST_TRIALS))
-    states, inputs = (
-        tuple(own[k].clone() for k in kept) for own in (recorded.states, recorded.inputs)
-    )
-    return Trajectories(states, inputs, recorded.dt, recorded.names, recorded.input_names)
-
-
-def late_size(states: np.ndarray) -> np.ndarray:
-    """The amplitude of each `(run, time, variable)` run over its last third."""
-    return np.sqrt(states[:, -states.shape[1] // 3 :].var(1).sum(1))
-
-
-def _stacked(parts: list[Runs]) -> Runs:
-    return Runs(np.vstack([r.states for r in parts]), np.vstack([r.inputs for r in parts]))
-
-
-def _thinned(trials: list[Runs]) -> tuple[np.ndarray, np.ndarray]:
-    """A few thousand states of the trials in order, and the speed at each."""
-    states, speeds = [], []
-    for k in spread_out(len(trials), 400):
-        own = trials[k].states[0]
-        rows = spread_out(len(own) - 1, max(4000 // len(trials), 10))
-        states.append(own[rows])
-        speeds.append(np.linalg.norm(own[rows + 1] - own[rows], axis=1))
-    return np.vstack(states), np.concatenate(speeds)
-
-
-def _finite_part(trial: Runs, escapes: bool) -> Runs:
-    """Up to where the run stops being finite or, if it `escapes`, leaves its range for good."""
-    states = trial.states[0]
-    end = int(np.cumprod(np.isfinite(states.sum(1))).sum())
-    if escapes:
-        reach = np.maximum.accumulate(np.linalg.norm(states[:end] - states[0], axis=1))
-        runaway = np.flatnonzero(reach > 2.5 * reach[np.arange(end) * 3 // 4])
-        end = int(np.min(runaway[runaway >= FEWEST_STEPS], initial=end))
-    return trial[:, :end]
-
-
-def _split(trials: list[Runs]) -> dict[Purpose, list[Runs]]:
-    """Whole trials if there are enough, else parts of each."""
-    trials = [trial for trial in trials if trial.states.shape[1] > 1] or trials
-    lengths, is_whole = [trial.states.shape[1] for trial in trials], len(trials) >= FOLDS
-    parts = {}
-    for purpose, shares in PORTIONS.items():
-        pairs = zip(trials, portion(lengths, *shares, [is_whole] * len(trials)), strict=True)
-        parts[purpose] = [trial[:, part] for trial, part in pairs if part.stop or not is_whole]
-    return parts

@@ -8,7 +8,8 @@ import torch
 
 from xai_rebel.explanation.directions import Directions, directions_of
 from xai_rebel.explanation.modes import MOST_MODES, Modes, Projected
-from xai_rebel.explanation.probing import Experiment, Runs
+from xai_rebel.explanation.probing import Experiment
+from xai_rebel.explanation.runs import Runs
 from xai_rebel.explanation.target import Target, TargetName
 
 

@@ -22,10 +22,11 @@ from xai_rebel.explanation.fate import Fate
 from xai_rebel.explanation.interactions import Interactions
 from xai_rebel.explanation.latent import Latent
 from xai_rebel.explanation.modes import Modes, Projected, Subspace
-from xai_rebel.explanation.probing import Experiment, Runs
+from xai_rebel.explanation.probing import Experiment
 from xai_rebel.explanation.projection import Projection
 from xai_rebel.explanation.readability import Readability, Reduction, default_terms, distinct_under
 from xai_rebel.explanation.readout import Readout
+from xai_rebel.explanation.runs import Runs
 from xai_rebel.fitting import search
 from xai_rebel.fitting.front import Front
 from xai_rebel.fitting.population import Candidates

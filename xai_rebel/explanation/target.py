@@ -11,7 +11,8 @@ from xai_rebel.core.distances import spread_out
 from xai_rebel.core.errors import InputError
 from xai_rebel.core.pod import pod
 from xai_rebel.core.system import System
-from xai_rebel.explanation.probing import Experiment, Runs
+from xai_rebel.explanation.probing import Experiment
+from xai_rebel.explanation.runs import Runs
 from xai_rebel.networks.network import led_to
 
 TargetName = Literal["state", "output"]
