@@ -39,6 +39,7 @@ def test_your_own_task_network(follow, tmp_path):
     explanation = found["explanation"]
     assert (explanation.trust_level, len(explanation.system.names)) == ("trusted", 1)
     assert "store*value" in explanation.equations[0]
+    assert explanation.trust.endswith("but keep for ever what it slowly forgets.")
     assert "store is a gate" in (tmp_path / "results" / "report.html").read_text(encoding="utf-8")
     assert found["attribution"].relevant["equations"] == ("value", "store")
     assert found["network_output"][0, -1] < 0.5 * found["equations_output"][0, -1]

@@ -107,6 +107,9 @@ class Verdict:
             )
         elif kept < sum(stable) and not misses:
             misses.append("lack its stable state")
+        holds = [any(point.dimension for point in own.fixed_points) for own in (network, equations)]
+        if holds == [False, True]:  # a line of fixed points, where the network has only slow ones
+            misses.append("keep for ever what it slowly forgets")
         if equations.diverged_share > network.diverged_share + DIVERGING:
             misses.append(f"diverge from {equations.diverged_share:.0%} of the starts tried")
         return misses
