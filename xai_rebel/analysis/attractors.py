@@ -32,7 +32,7 @@ class LimitSet:
     run: LongRun | None = None
 
     @classmethod
-    def of(cls, dynamics: Dynamics, orbit: Orbit, run: LongRun | None = None) -> "LimitSet":
+    def of(cls, dynamics: Dynamics, orbit: Orbit, run: LongRun | None = None) -> LimitSet:
         if orbit.period:
             of_flow = "neutral cycle" if orbit.neutral_directions else "limit cycle"
             name = of_flow if dynamics.is_flow else f"{orbit.period:.0f}-cycle"

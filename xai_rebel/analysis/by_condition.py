@@ -56,7 +56,7 @@ class StabilityByCondition:
         system: System,
         encode_states: Callable[[Tensor], Tensor],
         encode_inputs: Callable[[Tensor], Tensor],
-    ) -> "StabilityByCondition":
+    ) -> StabilityByCondition:
         """The same conditions and starts for a reduced model of the system."""
         setups = [
             (

@@ -110,7 +110,7 @@ def _input_of(system: System, value: Any) -> np.ndarray:
         value = table[value]
     try:
         input = torch.as_tensor(value, dtype=torch.float64).detach().cpu().numpy().reshape(-1)
-    except (TypeError, ValueError, RuntimeError):
+    except TypeError, ValueError, RuntimeError:
         input = np.array([np.nan])
     if len(input) != len(names) or not np.isfinite(input).all():
         token = "" if table is None else f"a token below {len(table)}, "

@@ -72,7 +72,7 @@ class Dynamics:
         """The time between two samples of a run."""
         return self.every * self.dt
 
-    def in_units(self, scale: np.ndarray | None = None, interval: float = 0.0) -> "Dynamics":
+    def in_units(self, scale: np.ndarray | None = None, interval: float = 0.0) -> Dynamics:
         """The same dynamics with another scale, or with another time between samples."""
         other = copy.copy(self)
         other._set_units(self.scale if scale is None else scale, interval or self.interval)
@@ -314,7 +314,7 @@ def _vector(values: Any, size: int, what: str) -> np.ndarray:
     try:
         held = values.detach().cpu().numpy() if isinstance(values, Tensor) else values
         vector = np.array(held, dtype=float, ndmin=1)
-    except (TypeError, ValueError):
+    except TypeError, ValueError:
         raise InputError(f"The {what} is not a list of numbers: {remedy}.") from None
     if vector.shape != (size,):
         raise InputError(f"The {what} has shape {vector.shape}: {remedy}.")

@@ -57,7 +57,7 @@ def _array_entry(system: System, parameter: str) -> TermWeight:
     parts = re.fullmatch(r"([\w.]+)(?:\[(\d+(?:,\d+)*)\])?", parameter.replace(" ", ""))
     if parts and parts[1] in arrays:
         array, index = arrays[parts[1]], tuple(map(int, re.findall(r"\d+", parts[2] or "")))
-        if len(index) == array.ndim and all(map(int.__lt__, index, array.shape)):
+        if len(index) == array.ndim and all(map(int.__lt__, index, array.shape, strict=True)):
             return TermWeight(array, index)
     shapes = ", ".join(f"{name}{list(array.shape)}" for name, array in arrays.items())
     raise InputError(

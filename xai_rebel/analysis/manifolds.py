@@ -139,9 +139,7 @@ class _Curve:
     is_ring: bool
 
     @classmethod
-    def through(
-        cls, dynamics: Dynamics, points: np.ndarray, is_ring: bool, horizon: int
-    ) -> "_Curve":
+    def through(cls, dynamics: Dynamics, points: np.ndarray, is_ring: bool, horizon: int) -> _Curve:
         """As in the string method: space nodes evenly, and let them fall onto the manifold."""
         for _ in range(2):
             points = _after(dynamics, _evenly_spaced(points, is_ring, NODES), horizon // 6)

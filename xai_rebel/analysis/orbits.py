@@ -42,7 +42,7 @@ class Orbit:
     def _neutral(self) -> float:
         return NEUTRAL_PER_CYCLE if self.period else NEUTRAL
 
-    def coincides(self, other: "Orbit") -> bool:
+    def coincides(self, other: Orbit) -> bool:
         if abs(self.period - other.period) > 1e-5 * self.period:
             return False
         # A flow's samples fall anywhere along its orbit, and a set's anywhere within it.

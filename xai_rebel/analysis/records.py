@@ -32,7 +32,7 @@ class FixedPoint:
     members: np.ndarray
 
     @classmethod
-    def of(cls, dynamics: Dynamics, orbit: Orbit) -> "FixedPoint":
+    def of(cls, dynamics: Dynamics, orbit: Orbit) -> FixedPoint:
         dt, modes = dynamics.dt, orbit.modes
         with np.errstate(divide="ignore"):
             time_constants = dt / abs(modes.real)
@@ -65,7 +65,7 @@ class Cycle:
     states: np.ndarray
 
     @classmethod
-    def of(cls, dynamics: Dynamics, orbit: Orbit) -> "Cycle":
+    def of(cls, dynamics: Dynamics, orbit: Orbit) -> Cycle:
         return cls(
             LimitSet.of(dynamics, orbit).type,
             orbit.period * dynamics.dt,
@@ -92,7 +92,7 @@ class Attractor:
     states: np.ndarray
 
     @classmethod
-    def of(cls, dynamics: Dynamics, found: LimitSet, share: float, own: bool) -> "Attractor":
+    def of(cls, dynamics: Dynamics, found: LimitSet, share: float, own: bool) -> Attractor:
         states, dt = found.states * dynamics.scale, dynamics.dt
         period, exponent = (found.run.period, found.run.exponent) if found.run else (None, np.nan)
         if orbit := found.orbit:

@@ -59,7 +59,7 @@ class Similarity:
         """Each network with its nearest, their distance and shared motifs, and its place."""
         apart = self.distances.to_numpy() + np.diag(np.full(len(self.names), np.inf))
         nearest = [self.names[k] for k in apart.argmin(1)]
-        shared = map(self.shared_motifs, self.names, nearest)
+        shared = map(self.shared_motifs, self.names, nearest, strict=True)
         table = {
             "network": self.names,
             "nearest": nearest,

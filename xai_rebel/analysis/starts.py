@@ -47,7 +47,7 @@ def checked_states(dynamics: Dynamics, states: Any, name: str, otherwise: str = 
     remedy = f"pass {otherwise}finite states as (state, {dynamics.size})"
     try:
         given = torch.as_tensor(states, dtype=torch.float64).detach().cpu().numpy()
-    except (TypeError, ValueError, RuntimeError):
+    except TypeError, ValueError, RuntimeError:
         raise InputError(f"Cannot read the {name}: {remedy}.") from None
     if given.shape[1:] != (dynamics.size,) or not len(given) or not np.isfinite(given).all():
         shown = f"of shape {given.shape}" if given.ndim else states

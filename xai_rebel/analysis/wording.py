@@ -20,7 +20,7 @@ STARTS_FROM = {
 }
 
 
-def describe(report: "Stability") -> str:
+def describe(report: Stability) -> str:
     unit = time_unit(report)
     at = f" at input {_numbers(report.input)}" if report.input.any() else ""
     lines = [f"Verdict{at}: {report.verdict}. {report.run.reason}", *fit_lines(report.data_fit)]
@@ -48,7 +48,7 @@ def describe(report: "Stability") -> str:
     return "\n".join(lines + _section("Cycles", [_cycle(c, unit) for c in report.cycles]))
 
 
-def time_unit(report: "Stability") -> str:
+def time_unit(report: Stability) -> str:
     return "step" if report.kind == "map" and report.dt == 1 else "time unit"
 
 

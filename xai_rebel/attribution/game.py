@@ -36,7 +36,7 @@ class Values:
     seconds: float = 0.0
     groups: np.ndarray | None = None  # (sample,)
 
-    def of(self, samples: np.ndarray) -> "Values":
+    def of(self, samples: np.ndarray) -> Values:
         arrays = self.local[samples], self.base[samples], self.prediction[samples]
         groups = None if self.groups is None else self.groups[samples]
         return Values(*arrays, self.is_exact, self.seconds, groups)
@@ -115,7 +115,7 @@ class Game:
         samples: Windows,
         *backgrounds: Windows,
         groups: np.ndarray | None = None,
-    ) -> "Game":
+    ) -> Game:
         groups = np.zeros(len(samples.starts), int) if groups is None else groups
         others = torch.stack([players.values(background) for background in backgrounds])
         differences = players.values(samples)[:, None] - others[groups]
@@ -198,7 +198,7 @@ class Game:
         basis: Basis,
         encoder: Callable[[Tensor], Tensor] | None = None,
         printed: Reader | None = None,
-    ) -> "Game":
+    ) -> Game:
         """The same game with the equations in the network's place, read by `printed` if given."""
         players = self.players
         if isinstance(players, StatePlayers):

@@ -36,7 +36,7 @@ class Span:
     ends_at_answer: bool = False
 
     @classmethod
-    def anywhere(cls, runs: Trajectories, horizon: int) -> "Span":
+    def anywhere(cls, runs: Trajectories, horizon: int) -> Span:
         steps = _finite_steps(runs)
         room = np.maximum(steps + 1 - horizon, 0)
         if room.sum() < 2:
@@ -48,7 +48,7 @@ class Span:
         return cls(runs, horizon, np.column_stack([np.arange(len(room)).repeat(room), firsts]))
 
     @classmethod
-    def up_to_the_answer(cls, runs: Trajectories, network: System) -> "Span":
+    def up_to_the_answer(cls, runs: Trajectories, network: System) -> Span:
         """Whole trials. If their lengths differ, the last steps of the longer half of them."""
         steps = _finite_steps(runs)
         horizon = int(np.median(steps))

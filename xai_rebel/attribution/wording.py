@@ -10,6 +10,7 @@ from xai_rebel.attribution.comparison import DISPUTED
 from xai_rebel.core.data_fit import fit_lines
 from xai_rebel.core.front import FAITHFUL, ROUGH, TrustLevel, r_squared
 from xai_rebel.core.names import listed
+from xai_rebel.core.printing import aligned
 
 if TYPE_CHECKING:
     from xai_rebel.attribution.mechanism import Graph
@@ -34,21 +35,21 @@ OPENINGS = {
 }
 
 
-def _errors(result: "Attribution") -> dict[str, float]:
+def _errors(result: Attribution) -> dict[str, float]:
     errors = {"the network's runs": result.run_error, "the players' effects": result.effect_error}
     if result.reference == "shap":
         errors["its Shapley values"] = result.agreement["equations"].local_error
     return errors
 
 
-def trust_level(result: "Attribution") -> TrustLevel:
+def trust_level(result: Attribution) -> TrustLevel:
     worst = np.max([*_errors(result).values(), result.diverged_share])
     if not worst <= ROUGH:
         return "untrusted"
     return "sketch" if worst > FAITHFUL or result.diverged_share else "trusted"
 
 
-def trust(result: "Attribution") -> str:
+def trust(result: Attribution) -> str:
     finding = "they reproduce " + ", ".join(
         f"{what} with {'R² below 0' if error > 1 else r_squared(error)}"
         for what, error in _errors(result).items()
@@ -58,7 +59,7 @@ def trust(result: "Attribution") -> str:
     return f"{OPENINGS[trust_level(result)]}: {finding}."
 
 
-def headline(result: "Attribution") -> str:
+def headline(result: Attribution) -> str:
     relevant = result.relevant["shap" if "shap" in result.values else "equations"]
     tiers = [kept for tier in result.ranking if (kept := [p for p in tier if p in relevant])]
     if not tiers:
@@ -92,7 +93,7 @@ def _listed(names: Sequence[str]) -> str:
     return listed(names)
 
 
-def question(result: "Attribution") -> str:
+def question(result: Attribution) -> str:
     """What was attributed."""
     players, horizon, target = (result.settings[key] for key in ("players", "horizon", "target"))
     steps = f"{horizon} step{'s' * (horizon > 1)}"
@@ -104,13 +105,13 @@ def question(result: "Attribution") -> str:
     )
 
 
-def strongest(result: "Attribution", most: int) -> np.ndarray:
+def strongest(result: Attribution, most: int) -> np.ndarray:
     """The indices of the players that any method finds most important; time keeps its order."""
     order = np.argsort(-np.max(list(result.importance.values()), 0), kind="stable")[:most]
     return np.sort(order) if result.settings["players"] == "time" else order
 
 
-def describe(result: "Attribution") -> str:
+def describe(result: Attribution) -> str:
     lines = [
         *fit_lines(result.data_fit),
         result.trust,
@@ -146,7 +147,7 @@ def describe(result: "Attribution") -> str:
     return "\n".join(lines)
 
 
-def _drives(graph: "Graph") -> list[str]:
+def _drives(graph: Graph) -> list[str]:
     """Only those whose sign the samples resolve."""
     if graph.standard_error is None or graph.in_equations is None:
         return []  # a file from before they were measured on the network
@@ -161,11 +162,14 @@ def _drives(graph: "Graph") -> list[str]:
     ]
 
 
-def _table(result: "Attribution") -> list[str]:
+def _table(result: Attribution) -> list[str]:
     methods, importance = result.values.values(), result.importance.values()
     shown = strongest(result, PLAYERS_SHOWN)
     rows = [["", *(LABELS[method] for method in result.values)]]
-    cells = [list(map("{:.3g} ± {:.1g}".format, v.importance, v.standard_error)) for v in methods]
+    cells = [
+        list(map("{:.3g} ± {:.1g}".format, v.importance, v.standard_error, strict=True))
+        for v in methods
+    ]
     rows += [[result.players[k], *(column[k] for column in cells)] for k in shown]
     if hidden := len(result.players) - len(shown):
         rest = (f"{np.delete(column, shown).sum():.3g}" for column in importance)
@@ -177,5 +181,4 @@ def _table(result: "Attribution") -> list[str]:
         ["deletion area", *(f"{result.deletion.areas[method]:.2f}" for method in result.values)],
         ["CPU seconds", *(f"{values.seconds:.2g}" for values in methods)],
     ]
-    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
-    return [("  " + "   ".join(map(str.ljust, row, widths))).rstrip() for row in rows]
+    return aligned(rows)

@@ -24,9 +24,7 @@ class Backend:
     submit: Callable[[Job], Future[Outcome]]
     room: Callable[[], int]
 
-    def outcomes[Tag](
-        self, jobs: Iterator[tuple[Tag, Job]]
-    ) -> Generator[tuple[Tag, Outcome], None, None]:
+    def outcomes[Tag](self, jobs: Iterator[tuple[Tag, Job]]) -> Generator[tuple[Tag, Outcome]]:
         """In the order in which they finish."""
         running: dict[Future[Outcome], Tag] = {}
         try:

@@ -61,7 +61,7 @@ def _remove(folder: Path, names: Iterable[str]) -> None:
 def _record(folder: Path) -> dict[str, Any]:
     try:
         return dict(json.loads((folder / RECORD).read_bytes()))
-    except (FileNotFoundError, ValueError, TypeError):
+    except FileNotFoundError, ValueError, TypeError:
         return {}
 
 

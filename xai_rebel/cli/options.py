@@ -91,7 +91,7 @@ with_series_options = with_options(
 )
 
 
-def read(file: Path, **reading: Any) -> "Trajectories":
+def read(file: Path, **reading: Any) -> Trajectories:
     """The series that a command's file and series options describe."""
     from xai_rebel.files.series import read_series
 

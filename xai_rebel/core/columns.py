@@ -32,14 +32,14 @@ class Columns:
     empty_line: int | None = None
 
     @classmethod
-    def of_table(cls, table: pd.DataFrame) -> "Columns":
+    def of_table(cls, table: pd.DataFrame) -> Columns:
         """From a table as the readers of files give it."""
         labels = list(map(str, table.columns))
         numbered = table.set_axis(range(len(labels)), axis=1)
         return cls(numbered, labels, empty_line=table.attrs.get("empty_line"))
 
     @classmethod
-    def of_frame(cls, frame: pd.DataFrame) -> "Columns":
+    def of_frame(cls, frame: pd.DataFrame) -> Columns:
         """From a user's DataFrame, whose index becomes a column and whose dates become seconds."""
         if frame.empty:
             raise InputError("The DataFrame is empty: give one row per sample.")

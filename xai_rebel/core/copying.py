@@ -189,7 +189,7 @@ def _copy[Model](model: Model, private: list[Any], memo: ById) -> Model:
 def _swapped(value: Any, stand_ins: ById) -> Any:
     if isinstance(value, tuple | set | frozenset):
         items = [_swapped(item, stand_ins) for item in value]
-        if not all(map(is_, items, value)):
+        if not all(map(is_, items, value, strict=True)):
             return getattr(value, "_make", type(value))(items)  # as a named tuple is made
     return stand_ins.get(id(value), value)
 

@@ -31,7 +31,7 @@ class DataFit:
     part: str = "held-out data"
 
     @classmethod
-    def from_json(cls, record: dict[str, Any]) -> "DataFit":
+    def from_json(cls, record: dict[str, Any]) -> DataFit:
         def by_horizon(errors: dict[str, float | None]) -> dict[int, float]:
             return {int(k): float("nan" if e is None else e) for k, e in errors.items()}
 
@@ -39,7 +39,7 @@ class DataFit:
         return cls(by_horizon(record["errors"]), baselines, str(record["part"]))
 
     @classmethod
-    def mean_of(cls, fits: Sequence["DataFit"]) -> "DataFit":
+    def mean_of(cls, fits: Sequence[DataFit]) -> DataFit:
         """At the horizons that all have. They must have the same baselines."""
         horizons = [k for k in fits[0].errors if all(k in fit.errors for fit in fits)]
 

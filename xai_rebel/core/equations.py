@@ -58,7 +58,7 @@ class Equations(System):
         kind: Kind = "flow",
         dt: float = 1.0,
         inputs: tuple[sympy.Symbol, ...] = (),
-    ) -> "Equations":
+    ) -> Equations:
         """From each variable's dx/dt, or for a map its next value, as SymPy expressions."""
         changes = [
             sympy.expand_mul(

@@ -22,7 +22,7 @@ class Expansion(nn.Module):
         self.register_buffer("weights", weights)
 
     @classmethod
-    def from_parameters(cls, library: Library, parameters: np.ndarray) -> "Expansion":
+    def from_parameters(cls, library: Library, parameters: np.ndarray) -> Expansion:
         """Keeps only the terms in use, with their shape constants filled in."""
         weights = library.weights(parameters)
         used = np.flatnonzero(weights.any(0))

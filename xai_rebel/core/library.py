@@ -51,7 +51,7 @@ def value_of(constant: sympy.Expr) -> float:
     arguments = [sympy.Float(value_of(argument)) for argument in constant.args]
     try:
         value = complex(constant.func(*arguments) if arguments else constant)
-    except (TypeError, ArithmeticError):
+    except TypeError, ArithmeticError:
         value = cmath.nan
     if value.imag or not cmath.isfinite(value):
         raise InputError(
@@ -98,7 +98,7 @@ class Library:
         self.is_timed = self._needs[:, self._slot_of[TIME]]
         self._programs: dict[bytes, Program] = {}
 
-    def __deepcopy__(self, memo: dict[int, Any]) -> "Library":
+    def __deepcopy__(self, memo: dict[int, Any]) -> Library:
         """Its terms never change, and SymPy's are slow to copy."""
         return self
 

@@ -56,7 +56,7 @@ class Placement:
             moved.field(states, states.new_zeros(2, len(moved.input_names)))
             if self._is_read:
                 moved.observe(states[None])  # type: ignore[operator]
-        except (InputError, torch.OutOfMemoryError):
+        except InputError, torch.OutOfMemoryError:
             raise
         except Exception as error:  # The user's code can raise anything.
             warnings.warn(

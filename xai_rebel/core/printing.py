@@ -1,7 +1,7 @@
 """Equations as text, SymPy and NumPy, all from the same terms."""
 
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import lru_cache
 from typing import Any
 
@@ -130,7 +130,7 @@ def to_numpy(equations: Equations) -> Callable[..., np.ndarray]:
     return function
 
 
-def aligned(rows: list[list[str]]) -> list[str]:
+def aligned(rows: Sequence[Sequence[str]]) -> list[str]:
     """The lines of an indented table."""
     widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
-    return ["  " + "  ".join(map(str.ljust, row, widths)).rstrip() for row in rows]
+    return ["  " + "  ".join(map(str.ljust, row, widths, strict=True)).rstrip() for row in rows]

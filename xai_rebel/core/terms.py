@@ -87,7 +87,7 @@ class Terms:
     families: tuple[Family, ...]
     label: str
 
-    def __add__(self, other: "Terms") -> "Terms":
+    def __add__(self, other: Terms) -> Terms:
         return Terms(self.families + other.families, f"{self.label} + {other.label}")
 
     def __repr__(self) -> str:
@@ -101,7 +101,7 @@ class Terms:
         duration: float,
     ) -> Offer:
         """The terms for data whose `values` are `(sample, state and input)`."""
-        variables = list(map(_variable, names + input_names, values.T))
+        variables = list(map(_variable, names + input_names, values.T, strict=True))
         context = Context(variables[: len(names)], variables[len(names) :], duration)
         found: dict[Expr, float] = {}
         for family in self.families:

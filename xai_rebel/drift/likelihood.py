@@ -68,7 +68,7 @@ class Likelihood:
         self._work = np.zeros((4, 1 + size, size))
         self._lay_out(substeps)
 
-    def on(self, observed: Observations) -> "Likelihood":
+    def on(self, observed: Observations) -> Likelihood:
         """The same terms and steps, with a tape of their own."""
         return Likelihood(self.field.program, observed, self.field.grid, self.substeps)
 

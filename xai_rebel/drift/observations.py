@@ -24,7 +24,7 @@ class Noise(NamedTuple):
     def flat(self) -> np.ndarray:
         return np.concatenate(self)
 
-    def with_flat(self, levels: np.ndarray) -> "Noise":
+    def with_flat(self, levels: np.ndarray) -> Noise:
         return Noise(*np.split(levels, [len(self.diffusion)]))
 
 
@@ -103,7 +103,7 @@ class Observations:
             if jump == 0:
                 raise InputError(f"The column {name} never changes within a trial: leave it out.")
 
-    def beginnings(self, samples: int) -> "Observations":
+    def beginnings(self, samples: int) -> Observations:
         """About so many samples in all, from the start of every trial."""
         data, share = self.data, samples / len(self.values())
 
@@ -117,11 +117,11 @@ class Observations:
             self, data=replace(data, states=cut(data.states), inputs=cut(data.inputs), times=times)
         )
 
-    def without(self, faulty: np.ndarray) -> "Observations":
+    def without(self, faulty: np.ndarray) -> Observations:
         """With the masked `(sample, channel)` values missing."""
         return self.with_values(np.where(faulty, np.nan, self.values()))
 
-    def with_values(self, values: np.ndarray) -> "Observations":
+    def with_values(self, values: np.ndarray) -> Observations:
         trials = torch.from_numpy(values).split([len(trial) for trial in self.data.states])
         return replace(self, data=replace(self.data, states=trials))
 

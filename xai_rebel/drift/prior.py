@@ -45,7 +45,7 @@ class HSGP:
         if self.size is not None and not (self.size >= 1 and self.size % 1 == 0):
             raise InputError(f"size is {self.size}: pass a positive whole number.")
 
-    def completed(self, observed: Observations) -> "HSGP":
+    def completed(self, observed: Observations) -> HSGP:
         """Every setting as one number per variable, with first guesses for the missing ones."""
         count = observed.size
         size = int(self.size or DEFAULT_SIZE[count])
@@ -98,7 +98,7 @@ class HSGP:
     def log_scales(self) -> np.ndarray:
         return np.log(np.concatenate([self.amplitude, self.length_scale]))
 
-    def with_log_scales(self, logs: np.ndarray) -> "HSGP":
+    def with_log_scales(self, logs: np.ndarray) -> HSGP:
         amplitude, length_scale = np.split(np.exp(logs), 2)
         return replace(self, amplitude=amplitude, length_scale=length_scale)
 

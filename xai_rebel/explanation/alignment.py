@@ -44,7 +44,7 @@ class Alignment:
         states: np.ndarray,
         metric: np.ndarray | None,
         axes: Mapping[str, np.ndarray],
-    ) -> "Alignment":
+    ) -> Alignment:
         """For `(sample, unit)` states. The first coordinates are multiples of the `axes`."""
         x, decoder = basis.encode(states).numpy(), basis.decoder.numpy()
         spreads = x.std(0) + 1e-300

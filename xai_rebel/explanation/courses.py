@@ -24,7 +24,7 @@ class Course:
     dt: float
 
     @classmethod
-    def of(cls, starts: np.ndarray, inputs: np.ndarray, wanted: np.ndarray, dt: float) -> "Course":
+    def of(cls, starts: np.ndarray, inputs: np.ndarray, wanted: np.ndarray, dt: float) -> Course:
         """For `(run, time, input)` inputs. The steps `wanted` are `(step,)` or `(run, step)`."""
         count, steps, width = inputs.shape
         recorded = np.zeros((count, steps), bool)
@@ -32,7 +32,7 @@ class Course:
         rows = np.ascontiguousarray(inputs).reshape(count * steps, width)
         return cls(starts, np.full(count, steps), rows, recorded.ravel(), dt)
 
-    def __add__(self, other: "Course") -> "Course":
+    def __add__(self, other: Course) -> Course:
         return Course(
             np.vstack([self.starts, other.starts]),
             np.append(self.lengths, other.lengths),
@@ -78,7 +78,7 @@ class Sampled:
         dt: float,
         settings: NetworkSettings,
         state_share: float,
-    ) -> "Sampled":
+    ) -> Sampled:
         """Of the first `horizon` steps. Each group has its share of the loss.
 
         The state's error counts with the weight `state_share`, and the outputs' in full.
@@ -120,7 +120,7 @@ class Sampled:
         """`(row, output)`."""
         return (self.outputs * self.output_roots).reshape(self.roots.size, -1)
 
-    def __add__(self, other: "Sampled") -> "Sampled":
+    def __add__(self, other: Sampled) -> Sampled:
         return Sampled(
             self.course + other.course,
             np.append(self.owners, len(self.course.starts) + other.owners),

@@ -33,7 +33,7 @@ class Fate:
     @classmethod
     def of(
         cls, experiment: Experiment, project: Projection, reserve: Projected, variance: float
-    ) -> "Fate":
+    ) -> Fate:
         modes = project.modes
         if experiment.is_driven:
             return replace(
@@ -65,7 +65,7 @@ class Fate:
     @classmethod
     def _driven(
         cls, experiment: Experiment, project: Projection, reserve: Projected, variance: float
-    ) -> "Fate":
+    ) -> Fate:
         """Under the usual input, the equations must forget what the network forgets."""
         far, dt, modes = experiment.settings.network.far_steps, experiment.dt, project.modes
         drive = np.resize(reserve.inputs, (1, far, reserve.inputs.shape[2]))

@@ -31,7 +31,7 @@ class Votes:
     shares: np.ndarray
 
     @classmethod
-    def on(cls, front: Reduction, model: Candidates, rng: np.random.Generator) -> "Votes":
+    def on(cls, front: Reduction, model: Candidates, rng: np.random.Generator) -> Votes:
         objective, settings = front.objective, front.objective.settings.network
         offered = objective.promising(model, settings.rival_weights)
         halves = [_halved(objective, rng) for _ in range(settings.resamples)]

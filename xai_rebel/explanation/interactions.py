@@ -25,12 +25,12 @@ class Interactions:
     pairs: tuple[tuple[int, int], ...]
 
     @classmethod
-    def unknown(cls, count: int) -> "Interactions":
+    def unknown(cls, count: int) -> Interactions:
         every = tuple(range(count))
         return cls(every, every, tuple(combinations(every, 2)))
 
     @classmethod
-    def asked(cls, experiment: Experiment, runs: Runs, modes: Modes) -> "Interactions":
+    def asked(cls, experiment: Experiment, runs: Runs, modes: Modes) -> Interactions:
         """Curves show in one step and gates in a few, but a slow cue needs a whole trial."""
         settings, width = experiment.settings.output, runs.inputs.shape[2]
         channels, pairs = np.eye(width), list(combinations(range(width), 2))
@@ -67,9 +67,7 @@ class _Swap:
     other: np.ndarray
 
     @classmethod
-    def of(
-        cls, experiment: Experiment, modes: Modes, runs: Runs, steps: int, count: int
-    ) -> "_Swap":
+    def of(cls, experiment: Experiment, modes: Modes, runs: Runs, steps: int, count: int) -> _Swap:
         steps = min(steps, runs.inputs.shape[1] - 1)
         run, time = _where_inputs_differ(runs.inputs, steps, 2 * count, experiment.rng)
         inputs = runs.inputs[run[:, None], time[:, None] + np.arange(steps + 1)]

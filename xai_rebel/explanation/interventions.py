@@ -65,7 +65,7 @@ class Intervention:
 
 
 def intervene(
-    explanation: "Explanation",
+    explanation: Explanation,
     *,
     push: Mapping[str, float] | None = None,
     clamp: Mapping[str, float] | None = None,
@@ -124,7 +124,7 @@ class Pair(NamedTuple):
 class Bench:
     """An explanation's test runs, in pieces as long as those that its error was measured on."""
 
-    def __init__(self, explanation: "Explanation") -> None:
+    def __init__(self, explanation: Explanation) -> None:
         self._explanation, self._basis = explanation, explanation.basis
         self._output = explanation.model.output if explanation.fidelity.target == "output" else None
         network, runs = explanation.network, explanation.runs

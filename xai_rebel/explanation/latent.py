@@ -191,7 +191,7 @@ class Latent(Objective):
         forms = [WeakForm(samples, values, 1)]
         return Guesses.of(self.offer, forms, self.settings, self.library.blank())
 
-    def warm_ups(self) -> Sequence["Latent"]:
+    def warm_ups(self) -> Sequence[Latent]:
         return self._warm_ups
 
     def adopt(self, candidates: Candidates, source: Objective | None) -> Candidates:
@@ -214,7 +214,7 @@ class Latent(Objective):
         return LinearPart(self.library, self.kind, self.dt, self.settings.network)
 
     @cached_property
-    def _warm_ups(self) -> list["Latent"]:
+    def _warm_ups(self) -> list[Latent]:
         steps = self.groups[0].inputs.shape[1]
         return [replace(self, horizon=h) for h in self.settings.network.horizons if h < steps]
 

@@ -33,12 +33,12 @@ class Projected:
     def __len__(self) -> int:
         return len(self.inputs)
 
-    def __getitem__(self, runs: np.ndarray) -> "Projected":
+    def __getitem__(self, runs: np.ndarray) -> Projected:
         outputs = None if self.outputs is None else self.outputs[runs]
         parts = self.coefficients[runs], self.outside[runs], self.inputs[runs]
         return Projected(*parts, self.variance, outputs, self.output_variance)
 
-    def __add__(self, other: "Projected") -> "Projected":
+    def __add__(self, other: Projected) -> Projected:
         """In the units of the first."""
         pairs = (self.outputs, other.outputs)
         return Projected(
@@ -59,7 +59,7 @@ class Modes:
     anchor: np.ndarray | None = None
 
     @classmethod
-    def of(cls, groups: list[Runs], metric: np.ndarray | None, least: int, width: int) -> "Modes":
+    def of(cls, groups: list[Runs], metric: np.ndarray | None, least: int, width: int) -> Modes:
         """The POD in which each group counts equally, with `width` modes if there are so many."""
         own = [runs.states.reshape(-1, runs.states.shape[2]) for runs in groups]
         measured = own if metric is None else [states @ metric for states in own]
@@ -81,7 +81,7 @@ class Modes:
     @classmethod
     def beside(
         cls, axes: np.ndarray, groups: list[Runs], metric: np.ndarray | None, least: int, width: int
-    ) -> "Modes":
+    ) -> Modes:
         """The first modes span the `(unit, axis)` axes, and the POD takes what those leave."""
         states = np.vstack([runs.states.reshape(-1, len(axes)) for runs in groups])
         mean, root = states.mean(0), np.eye(len(axes)) if metric is None else metric

@@ -30,7 +30,7 @@ class Projection:
         axes: Mapping[str, np.ndarray],
         rank: int | None,
         seed: int,
-    ) -> "Projection":
+    ) -> Projection:
         """From the training `groups`, with at least `rank` modes."""
         settings = experiment.settings
         # The long runs of a network without trials may be one transient, so there restarts count.

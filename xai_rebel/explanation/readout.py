@@ -39,7 +39,7 @@ class Readout:
     @classmethod
     def of(
         cls, dynamics: Library, reads_input: bool, outputs: int, settings: OutputSettings
-    ) -> "Readout":
+    ) -> Readout:
         """Whole families of terms, from the plainest, while they are few enough."""
         x = list(map(sympy.Symbol, dynamics.names))
         v = list(map(sympy.Symbol, dynamics.input_names)) if reads_input else []

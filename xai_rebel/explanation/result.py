@@ -192,7 +192,7 @@ class Explanation(OnAFront[Reduced]):
             return None
         return self.conditions.repeated_on(self.system, self.basis.encode, self.encode_inputs)
 
-    def cross_checked(self, visited: Tensor | None) -> "Explanation":
+    def cross_checked(self, visited: Tensor | None) -> Explanation:
         """With the network's report made again, if the equations lead to fixed points it lacks."""
         report = self.network_stability
         if report is None or report.search.complete or self.equations_stability is None:

@@ -32,10 +32,10 @@ class Runs:
     def variance(self) -> float:
         return float(self.states.reshape(-1, self.states.shape[2]).var(0).sum()) or 1.0
 
-    def __getitem__(self, index: slice | np.ndarray | tuple[slice, slice]) -> "Runs":
+    def __getitem__(self, index: slice | np.ndarray | tuple[slice, slice]) -> Runs:
         return Runs(self.states[index], self.inputs[index])
 
-    def __add__(self, other: "Runs") -> "Runs":
+    def __add__(self, other: Runs) -> Runs:
         return Runs(np.vstack([self.states, other.states]), np.vstack([self.inputs, other.inputs]))
 
 

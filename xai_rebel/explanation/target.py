@@ -36,7 +36,7 @@ class Target:
     components: np.ndarray | None = None  # (output, component) what a fit sees of the outputs
 
     @classmethod
-    def of(cls, name: TargetName, experiment: Experiment, runs: Runs) -> "Target":
+    def of(cls, name: TargetName, experiment: Experiment, runs: Runs) -> Target:
         network = experiment.network
         if name == "state":
             return cls(network)

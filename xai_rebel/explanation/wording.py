@@ -27,7 +27,7 @@ FATES = {
 }
 
 
-def describe(explanation: "Explanation") -> str:
+def describe(explanation: Explanation) -> str:
     network, system = explanation.network, explanation.system
     lines = [
         *motif_lines(explanation),
@@ -63,7 +63,7 @@ def _counted(count: int, noun: str) -> str:
     return f"{count} {noun}{'s' * (count != 1)}"
 
 
-def motif_lines(explanation: "Explanation") -> list[str]:
+def motif_lines(explanation: Explanation) -> list[str]:
     lines = [
         f"{motif.text} (Tested on the network: {r_squared(motif.test.error)}.)"
         for motif in explanation.motifs
@@ -71,7 +71,7 @@ def motif_lines(explanation: "Explanation") -> list[str]:
     return [*lines, ""] if lines else []
 
 
-def output_lines(explanation: "Explanation") -> list[str]:
+def output_lines(explanation: Explanation) -> list[str]:
     """The output equations, and the start that they hold from."""
     output, names = explanation.model.output, explanation.system.names
     if output is None:
@@ -80,11 +80,11 @@ def output_lines(explanation: "Explanation") -> list[str]:
     pairs = zip(labels, printing.sums(output, printing.DIGITS), strict=True)
     lines = [f"{label} = {side}" for label, side in pairs]
     more = [f"and {len(lines) - OUTPUTS_SHOWN} more outputs"] * (len(lines) > OUTPUTS_SHOWN)
-    start = ", ".join(map("{} = {:.4g}".format, names, explanation.start.tolist()))
+    start = ", ".join(map("{} = {:.4g}".format, names, explanation.start.tolist(), strict=True))
     return ["", "After each step:", *lines[:OUTPUTS_SHOWN], *more, f"At the start: {start}"]
 
 
-def direction_lines(explanation: "Explanation") -> list[str]:
+def direction_lines(explanation: Explanation) -> list[str]:
     if explanation.directions is None:
         return []
     table, labels = explanation.input_encoder.numpy(), explanation.network.input_names
@@ -98,7 +98,7 @@ def direction_lines(explanation: "Explanation") -> list[str]:
     return lines
 
 
-def condition_lines(explanation: "Explanation") -> list[str]:
+def condition_lines(explanation: Explanation) -> list[str]:
     network, equations = explanation.conditions, explanation.equations_conditions
     if network is None or equations is None:
         return []
@@ -112,7 +112,7 @@ def condition_lines(explanation: "Explanation") -> list[str]:
     return lines
 
 
-def _doubtful_terms(explanation: "Explanation") -> list[str]:
+def _doubtful_terms(explanation: Explanation) -> list[str]:
     doubtful = [
         f"{term} in {name} ({share:.0%})"
         for name, terms in explanation.firmness.items()
@@ -160,7 +160,7 @@ def _fidelity(fidelity: Fidelity, is_driven: bool) -> list[str]:
     return [f"  {label:21} {text}" for label, text in rows.items() if text]
 
 
-def _fates(explanation: "Explanation") -> list[str]:
+def _fates(explanation: Explanation) -> list[str]:
     network, equations = explanation.network_fate, explanation.model.fate
     lines = [
         f"The network {FATES[network.verdict]}. {network.reason}",
@@ -168,7 +168,9 @@ def _fates(explanation: "Explanation") -> list[str]:
     ]
     if explanation.input is not None:
         usual = explanation.encode_inputs(explanation.input).numpy()
-        held = ", ".join(map("{} = {:.3g}".format, explanation.system.input_names, usual))
+        held = ", ".join(
+            map("{} = {:.3g}".format, explanation.system.input_names, usual, strict=True)
+        )
         lines.insert(0, f"At the usual input, {held}:")
     elif network.verdict == "divergent":
         lines.append("The equations explain only the part of its run before it leaves its range.")

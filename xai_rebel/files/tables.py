@@ -67,7 +67,7 @@ def _reading(path: Path) -> Iterator[str]:
     try:
         _check_size(path, path.suffix.lower())
         yield path.suffix.lower()
-    except (InputError, PermissionError):
+    except InputError, PermissionError:
         raise
     except UnicodeDecodeError:
         raise InputError(

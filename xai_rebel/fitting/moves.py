@@ -38,7 +38,7 @@ class Moves:
     response: np.ndarray
 
     @classmethod
-    def of(cls, objective: Objective, model: Candidates, offered: np.ndarray) -> "Moves | None":
+    def of(cls, objective: Objective, model: Candidates, offered: np.ndarray) -> Moves | None:
         """With the `(equation, term)` weights that may be added. None if the model diverges."""
         library = objective.library
         support = library.support(library.weights(model.support) | offered)

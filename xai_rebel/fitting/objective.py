@@ -26,7 +26,7 @@ class Linearisation(NamedTuple):
     gram: np.ndarray  # (candidate, 1 + column, 1 + column)
     response: np.ndarray  # (candidate, nuisance, 1 + column)
 
-    def take(self, members: np.ndarray) -> "Linearisation":
+    def take(self, members: np.ndarray) -> Linearisation:
         return Linearisation(*(values[members] for values in self))
 
 
@@ -95,11 +95,11 @@ class Objective(Loss):
         """`(candidate,)`: how far each model's attractor is from the true one, if that counts."""
         return np.zeros(len(candidates))
 
-    def warm_ups(self) -> Sequence["Objective"]:
+    def warm_ups(self) -> Sequence[Objective]:
         """Easier objectives, to be fitted in turn by a start that is too rough for this one."""
         return ()
 
-    def adopt(self, candidates: Candidates, source: "Objective | None") -> Candidates:
+    def adopt(self, candidates: Candidates, source: Objective | None) -> Candidates:
         """Models that were fitted to `source`, or to nothing yet, as starts for this objective."""
         return candidates
 

@@ -21,7 +21,7 @@ class Candidates:
     loss: np.ndarray  # (candidate,) infinite if the model diverges
 
     @classmethod
-    def joined(cls, parts: Sequence["Candidates"]) -> "Candidates":
+    def joined(cls, parts: Sequence[Candidates]) -> Candidates:
         """Takes single models as well."""
         batches = [part if np.ndim(part.loss) else part[None] for part in parts]
         return cls(*map(np.concatenate, zip(*(batch.arrays for batch in batches), strict=True)))
@@ -37,23 +37,23 @@ class Candidates:
     def __len__(self) -> int:
         return len(self.loss)
 
-    def __getitem__(self, index: Any) -> "Candidates":
+    def __getitem__(self, index: Any) -> Candidates:
         return Candidates(*(values[index] for values in self.arrays))
 
-    def __iter__(self) -> Iterator["Candidates"]:
+    def __iter__(self) -> Iterator[Candidates]:
         return (self[k] for k in range(len(self)))
 
-    def distinct(self) -> "Candidates":
+    def distinct(self) -> Candidates:
         """The first model on each support."""
         return self[first_of_each(self.keys)]
 
-    def finite(self) -> "Candidates":
+    def finite(self) -> Candidates:
         return self[np.isfinite(self.loss)]
 
-    def with_loss(self, loss: np.ndarray) -> "Candidates":
+    def with_loss(self, loss: np.ndarray) -> Candidates:
         return replace(self, loss=np.where(np.isfinite(loss), loss, np.inf))
 
-    def updated(self, members: np.ndarray, others: "Candidates") -> "Candidates":
+    def updated(self, members: np.ndarray, others: Candidates) -> Candidates:
         """A copy with `others` in the places of these members."""
         copies = [values.copy() for values in self.arrays]
         for values, new in zip(copies, others.arrays, strict=True):
@@ -93,7 +93,7 @@ class Population:
     extents: np.ndarray  # (problem, 3)
 
     @classmethod
-    def of(cls, problems: Sequence[Candidates]) -> "Population":
+    def of(cls, problems: Sequence[Candidates]) -> Population:
         extents = np.array([(*own.parameters.shape, own.nuisance.shape[1]) for own in problems])
         count, parameters, nuisance = extents.max(0)
         lead = len(problems), count

@@ -38,7 +38,7 @@ class Samples:
     bends: np.ndarray = field(default_factory=lambda: NO_BENDS)  # of the inputs that are smooth
 
     @classmethod
-    def of(cls, data: Trajectories, kind: Kind, settings: Settings) -> "Samples":
+    def of(cls, data: Trajectories, kind: Kind, settings: Settings) -> Samples:
         _check_size(data)
         values, inputs = (
             np.concatenate([t.cpu() for t in ts]) for ts in (data.states, data.inputs)
@@ -60,12 +60,12 @@ class Samples:
             )
         return usable
 
-    def without(self, faulty: np.ndarray) -> "Samples":
+    def without(self, faulty: np.ndarray) -> Samples:
         """With the masked values missing."""
         values = np.where(faulty, np.nan, self.values)
         return replace(self, values=values, scale=np.nanstd(values, axis=0))
 
-    def interpolating(self, is_smooth: np.ndarray) -> "Samples":
+    def interpolating(self, is_smooth: np.ndarray) -> Samples:
         """With the masked inputs on splines between their samples, and the others held."""
         if not is_smooth.any():
             return replace(self, bends=NO_BENDS)
@@ -96,7 +96,7 @@ class Samples:
     def intervals(self) -> np.ndarray:
         return np.concatenate([np.diff(self.times[trial]) for trial in self.trials])
 
-    def take(self, pieces: list[slice]) -> "Samples":
+    def take(self, pieces: list[slice]) -> Samples:
         """Each piece as a trial, less empty ends and pieces in which a variable is hardly seen."""
         kept, seen = [], ~np.isnan(self.values)
         for piece in pieces:

@@ -73,7 +73,7 @@ def shrunk(
     for strength in plan.strengths:
         losses = [Penalised(o, strength, s) for o, s in zip(objectives, sharpness, strict=True)]
         fits, spent = refit([Task(loss, plan.gain) for loss in losses], models, plan.iterations)
-        models, work = list(map(_without_the_faded, losses, fits)), work + spent
+        models, work = list(map(_without_the_faded, losses, fits, strict=True)), work + spent
         for path, model in zip(paths, models, strict=True):
             path.append(model)
     return [Candidates.joined(path) for path in paths], work

@@ -30,7 +30,7 @@ class Windows:
     @classmethod
     def of(
         cls, samples: Samples, length: int | None, weights: np.ndarray, joint_weights: np.ndarray
-    ) -> "Windows":
+    ) -> Windows:
         """Of `length` intervals, or whole trials. Both weights are `(sample, state)`."""
         starts = [np.arange(t.start, t.stop - 1, length or t.stop) for t in samples.trials]
         firsts = np.concatenate(starts)

@@ -25,7 +25,7 @@ class Filtering(SeriesObjective):
     is_misfit: bool = False
 
     @classmethod
-    def like(cls, objective: SeriesObjective, weighed: Weighed) -> "Filtering":
+    def like(cls, objective: SeriesObjective, weighed: Weighed) -> Filtering:
         """Under misfit, no equation is held to more than a set share of its variable's changes."""
         reference = weighed.filtered
         if weighed.is_misfit:

@@ -37,7 +37,7 @@ class Judge:
     is_misfit: bool = False
 
     @classmethod
-    def of(cls, objective: SeriesObjective, weighed: Weighed, data: Trajectories) -> "Judge":
+    def of(cls, objective: SeriesObjective, weighed: Weighed, data: Trajectories) -> Judge:
         """Runs are whole where the fit was, and else as long as chaos and noise let them be."""
         samples, settings = objective.samples, objective.settings.series
         horizon = int(np.diff(samples.bounds).max()) - 1

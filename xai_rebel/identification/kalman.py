@@ -35,9 +35,7 @@ class Tangent:
     firsts: np.ndarray  # the first sample of each trial
 
     @classmethod
-    def of(
-        cls, objective: SeriesObjective, model: Candidates, path: np.ndarray
-    ) -> "Tangent | None":
+    def of(cls, objective: SeriesObjective, model: Candidates, path: np.ndarray) -> Tangent | None:
         """None if a step diverges."""
         samples, tolerance = objective.samples, objective.settings.series.final_tolerance
         scale, size = samples.scale, len(samples.scale)

@@ -76,7 +76,7 @@ class Shooting(SeriesObjective):
         local = condense(self.windows, self._run(candidates, "all"), candidates.nuisance)
         return self.with_prior(Linearisation(*local), candidates)
 
-    def warm_ups(self) -> Sequence["Shooting"]:
+    def warm_ups(self) -> Sequence[Shooting]:
         return self._warm_ups
 
     def adopt(self, candidates: Candidates, source: Objective | None) -> Candidates:
@@ -114,13 +114,13 @@ class Shooting(SeriesObjective):
         return float(np.nan_to_num(np.abs(by_start * scale / scale[:, None]).max(), nan=np.inf))
 
     @cached_property
-    def _warm_ups(self) -> list["Shooting"]:
+    def _warm_ups(self) -> list[Shooting]:
         settings = self.settings.series
         ladder = (settings.firm, settings.stiff) if self.is_free else (settings.loose,)
         return [replace(self, stiffness=stiffness) for stiffness in ladder]
 
     @cached_property
-    def _free(self) -> "Shooting":
+    def _free(self) -> Shooting:
         return replace(self, stiffness=None)
 
     @cached_property
@@ -128,7 +128,7 @@ class Shooting(SeriesObjective):
         samples = self.samples
         return Attractor(samples.guess / samples.scale, len(samples.scale), self.settings.rebel)
 
-    def _shares_windows(self, other: "Shooting") -> bool:
+    def _shares_windows(self, other: Shooting) -> bool:
         return other.samples is self.samples and other.is_free == self.is_free
 
     def _run(self, candidates: Candidates, derivatives: rollout.Derivatives) -> Array:

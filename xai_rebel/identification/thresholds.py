@@ -60,14 +60,14 @@ class Scored:
     derivative: np.ndarray  # (candidate,)
     transport: np.ndarray  # (candidate,)
 
-    def __add__(self, other: "Scored") -> "Scored":
+    def __add__(self, other: Scored) -> Scored:
         return Scored(
             Candidates.joined([self.models, other.models]),
             np.append(self.derivative, other.derivative),
             np.append(self.transport, other.transport),
         )
 
-    def __getitem__(self, places: np.ndarray | slice) -> "Scored":
+    def __getitem__(self, places: np.ndarray | slice) -> Scored:
         return Scored(self.models[places], self.derivative[places], self.transport[places])
 
 

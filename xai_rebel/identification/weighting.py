@@ -27,7 +27,7 @@ class Weighting:
         return (self.constant + self.proportional * samples.guess**2) ** -0.5
 
     @classmethod
-    def from_roughness(cls, samples: Samples) -> "Weighting":
+    def from_roughness(cls, samples: Samples) -> Weighting:
         settings = samples.settings.series
         scale, guess = samples.scale[: samples.measured], samples.guess[:, : samples.measured]
         pairs = zip(samples.roughness.T[: samples.measured], guess.T, strict=True)
@@ -43,7 +43,7 @@ class Weighting:
         return measured._with_hidden(samples)
 
     @classmethod
-    def from_residuals(cls, samples: Samples, path: np.ndarray) -> "Weighting":
+    def from_residuals(cls, samples: Samples, path: np.ndarray) -> Weighting:
         """White residuals are noise, modelled per variable; smooth ones are misfit, and pooled."""
         scale, path = samples.scale[: samples.measured], path[:, : samples.measured]
         residuals, settings = samples.values[:, : samples.measured] - path, samples.settings.series
@@ -65,7 +65,7 @@ class Weighting:
         is_noise = persistence(residuals / scale) < settings.white
         return cls(constant, proportional, anchor, is_noise, pooled)._with_hidden(samples)
 
-    def _with_hidden(self, samples: Samples) -> "Weighting":
+    def _with_hidden(self, samples: Samples) -> Weighting:
         """At the joints of windows, a hidden variable weighs as much as a typical measured one."""
         count, more = samples.measured, (0, samples.hidden)
         variances = self.constant + self.proportional * (samples.guess[:, :count] ** 2).mean(0)

@@ -14,14 +14,14 @@ if TYPE_CHECKING:
     from xai_rebel.identification.fit import Fit
 
 
-def describe(fit: "Fit") -> str:
+def describe(fit: Fit) -> str:
     notes = _cautions(fit) if fit.size else [_without_terms(fit)]
     notes += _findings(fit) + describe_inputs(fit.system) + describe_outliers(fit.outliers)
     equations = [f"  {line}" for line in printing.lines(fit.system, fit.model.digits)]
     return "\n".join([*_figures(fit), *notes, "", *equations, *_table(fit)])
 
 
-def _figures(fit: "Fit") -> list[str]:
+def _figures(fit: Fit) -> list[str]:
     model, held_out = fit.model, fit.held_out
     unseen = (
         f"Fitted without {held_out.samples} held-out samples, and run through them "
@@ -41,7 +41,7 @@ def _figures(fit: "Fit") -> list[str]:
     return [f"{fit.size} terms. {unseen}", seen]
 
 
-def _without_terms(fit: "Fit") -> str:
+def _without_terms(fit: Fit) -> str:
     if fit.front[-1].system.size:
         return "This model holds every variable constant: it is the baseline for the larger ones."
     if fit.dynamics_found:
@@ -51,7 +51,7 @@ def _without_terms(fit: "Fit") -> str:
     return "No dynamics were found: no term explains the data better than a constant."
 
 
-def _cautions(fit: "Fit") -> list[str]:
+def _cautions(fit: Fit) -> list[str]:
     held_out, error = fit.held_out, fit.held_out_error
     cautions = {
         "Do not trust these equations: they miss most of what the data do.": (
@@ -70,7 +70,7 @@ def _cautions(fit: "Fit") -> list[str]:
     return [text for text, applies in cautions.items() if applies] + describe_gap(fit.solver_gap)
 
 
-def _findings(fit: "Fit") -> list[str]:
+def _findings(fit: Fit) -> list[str]:
     """The hidden variables, the kinds of noise, and what a misfit points to."""
     findings, noise = [], fit.noise
     if fit.hidden:
@@ -95,7 +95,7 @@ def _findings(fit: "Fit") -> list[str]:
     return [*findings, f"Earlier samples predict what the equations miss. Probably {cause}."]
 
 
-def _table(fit: "Fit") -> list[str]:
+def _table(fit: Fit) -> list[str]:
     rows = [("equation", "term", "coefficient", "firmness", "")]
     for term in fit.terms:
         spread = np.ptp(term.interval) / 2
@@ -103,6 +103,4 @@ def _table(fit: "Fit") -> list[str]:
         note = f"the data can't tell it from {rivals}" if rivals else ""
         value = f"{term.coefficient:.4g} ± {spread:.2g}"
         rows.append((term.equation, term.term, value, f"{term.firmness:.2f}", note))
-    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
-    table = ["  " + "  ".join(map(str.ljust, row, widths)).rstrip() for row in rows]
-    return ["", *table] if fit.terms else []
+    return ["", *printing.aligned(rows)] if fit.terms else []

@@ -27,15 +27,15 @@ class Batch:
     args: tuple[Any, ...]
     kwargs: dict[str, Any] = field(default_factory=dict)
 
-    def like(self, model: nn.Module) -> "Batch":
+    def like(self, model: nn.Module) -> Batch:
         """A copy in the model's precision and on its device; lengths stay where they are."""
         real = (p for p in model.parameters() if p.is_floating_point())
         return self._moved(next(real, torch.zeros(())))
 
-    def on_cpu(self) -> "Batch":
+    def on_cpu(self) -> Batch:
         return self._moved(torch.zeros((), dtype=torch.float64))
 
-    def _moved(self, parameter: Tensor) -> "Batch":
+    def _moved(self, parameter: Tensor) -> Batch:
         def moved(value: Any) -> Any:
             tensor = value if isinstance(value, Tensor) else torch.tensor(value)
             if tensor.is_floating_point():

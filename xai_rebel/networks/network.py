@@ -51,7 +51,7 @@ class Network(System):
         if isinstance(self.observation, UnknownOutput):
             raise InputError(self.observation.question)
 
-    def before_response(self) -> "Network":
+    def before_response(self) -> Network:
         """With the neural signal as its output, if a haemodynamic response follows that.
 
         The convolved output depends on earlier states, so no equation in the present one gives it.

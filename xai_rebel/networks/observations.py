@@ -49,7 +49,7 @@ class Observation(nn.Module):
         bias: Tensor | None = None,
         activation: Callable[[Tensor], Tensor] | None = None,
         response: Callable[[], Tensor] | None = None,
-        before: "Observation | None" = None,
+        before: Observation | None = None,
     ) -> None:
         super().__init__()
         self.activation, self.response, self.before = activation, response, before
@@ -69,7 +69,7 @@ class Observation(nn.Module):
         weight: Tensor,
         bias: Tensor | None = None,
         activation: Callable[[Tensor], Tensor] | None = None,
-    ) -> "Observation":
+    ) -> Observation:
         """One more layer on these outputs. Without an activation between them, the two merge."""
         if activation is not None:
             return Observation(weight, bias, activation, before=self)

@@ -96,7 +96,7 @@ class Origin:
     model: nn.Module
     layer: str = ""
 
-    def __deepcopy__(self, memo: dict[int, Any]) -> "Origin":
+    def __deepcopy__(self, memo: dict[int, Any]) -> Origin:
         return self
 
     def __reduce__(self) -> tuple[Any, ...]:
@@ -141,7 +141,7 @@ def _roles(
         given = batches.input_trials([sequences], layout)
         if LENGTHS in roles.values() and len(given) == len(received):
             given = batches.shortened(given, part.lengths)
-        if len(given) == len(received) and all(map(torch.equal, given, received)):
+        if len(given) == len(received) and all(map(torch.equal, given, received, strict=True)):
             return layout, roles | {first: UNKNOWN if has_own_starts else INPUTS}
     return time_first, roles
 

@@ -26,13 +26,13 @@ class Weights:
         self.values, self.settings = dict(values), dict(settings or {})
         self.used: set[str] = set()
 
-    def only(self, keys: Iterable[str]) -> "Weights":
+    def only(self, keys: Iterable[str]) -> Weights:
         """Some of the arrays. Using one there uses it here."""
         part = Weights({key: self.values[key] for key in keys}, self.settings)
         part.used = self.used
         return part
 
-    def of_layer(self, layer: str) -> "Weights":
+    def of_layer(self, layer: str) -> Weights:
         return self.only(key for key in self.values if layer_of(key) == layer)
 
     def unused(self) -> list[str]:
@@ -107,7 +107,7 @@ def as_numbers(value: Any, name: str) -> Tensor:
             value = (value if value.is_complex() else value.double()).numpy()
         dense = np.asarray(value.toarray() if hasattr(value, "toarray") else value)
         numbers = torch.from_numpy(dense.astype(np.float64, order="C", casting="same_kind"))
-    except (TypeError, ValueError):
+    except TypeError, ValueError:
         raise InputError(f"{name} is not an array of real numbers: save it as one.") from None
     if not numbers.isfinite().all():
         raise InputError(

@@ -25,7 +25,7 @@ GOOD_ENOUGH = 0.6
 Encoder = Callable[[np.ndarray], np.ndarray]
 
 
-def explanation_charts(model: "Explanation") -> list[Chart]:
+def explanation_charts(model: Explanation) -> list[Chart]:
     """The equations' flow and attractors, under the network's trials and beside its attractors."""
     if model.conditions is None or model.equations_conditions is None:
         return []

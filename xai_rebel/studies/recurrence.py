@@ -49,7 +49,7 @@ class Spread:
     high: float
 
     @classmethod
-    def of(cls, values: Sequence[float]) -> "Spread":
+    def of(cls, values: Sequence[float]) -> Spread:
         return cls(float(np.median(values)), float(min(values)), float(max(values)))
 
     def __str__(self) -> str:

@@ -27,7 +27,7 @@ class Standing:
     p: float
 
     @classmethod
-    def of(cls, seeds: Sequence[float], surrogates: Sequence[float]) -> "Standing":
+    def of(cls, seeds: Sequence[float], surrogates: Sequence[float]) -> Standing:
         real = Spread.of(seeds)
         as_large = sum(value >= real.median for value in surrogates)
         return cls(real, Spread.of(surrogates), (1 + as_large) / (1 + len(surrogates)))

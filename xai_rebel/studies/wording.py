@@ -37,7 +37,7 @@ class Section:
         return "\n".join([self.title, *self.lines, *aligned(self.table)])
 
 
-def overview(study: "Study") -> list[Section]:
+def overview(study: Study) -> list[Section]:
     subjects, total = study.subjects, len(study.subjects)
     counts = Counter(subject.verdict for subject in subjects).most_common()
     opening = f"{VERDICTS[study.verdict]}, in most subjects."

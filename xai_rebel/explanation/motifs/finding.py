@@ -15,7 +15,7 @@ if TYPE_CHECKING:
     from xai_rebel.explanation.result import Explanation
 
 
-def claims(explanation: "Explanation") -> list[Motif]:
+def claims(explanation: Explanation) -> list[Motif]:
     """All that the equations imply, each with its test on the network, passed or not."""
     bench = Bench(explanation)
     if not len(bench.samples()[0]):

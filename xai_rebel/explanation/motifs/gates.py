@@ -22,7 +22,7 @@ CONTRAST, REAL_CONTRAST = 2.0, 1.5
 MOST_LEVELS = 3
 
 
-def gates(explanation: "Explanation", bench: Bench) -> Iterator[Motif]:
+def gates(explanation: Explanation, bench: Bench) -> Iterator[Motif]:
     if explanation.directions is not None:  # a direction among inputs cannot be silenced
         return
     system, inputs = explanation.system, bench.inputs
@@ -46,7 +46,7 @@ def gates(explanation: "Explanation", bench: Bench) -> Iterator[Motif]:
             yield from _opened(explanation, bench, g, u)
 
 
-def _opened(explanation: "Explanation", bench: Bench, g: int, u: int) -> Iterator[Motif]:
+def _opened(explanation: Explanation, bench: Bench, g: int, u: int) -> Iterator[Motif]:
     system, cue = explanation.system, bench.inputs[..., g]
     is_on = cue.abs() > cue.abs().max() / 2
     silenced = [bench.inputs.clone(), bench.inputs.clone()]

@@ -20,7 +20,7 @@ TAKES_PART = 0.3
 RING_POINTS = 12
 
 
-def memories(explanation: "Explanation", bench: Bench) -> Iterator[Motif]:
+def memories(explanation: Explanation, bench: Bench) -> Iterator[Motif]:
     """Each is tested by putting the network into its states, and waiting."""
     names, spreads = np.array(explanation.system.names), bench.spreads
     for name, input, points, rings in _attractors(explanation):
@@ -47,7 +47,7 @@ def memories(explanation: "Explanation", bench: Bench) -> Iterator[Motif]:
 
 
 def _attractors(
-    explanation: "Explanation",
+    explanation: Explanation,
 ) -> Iterator[tuple[str, torch.Tensor, np.ndarray, list[SlowManifold]]]:
     """Each condition's name and the network's input, with the equations' points and rings."""
     network, equations = explanation.conditions, explanation.equations_conditions

@@ -22,8 +22,8 @@ if TYPE_CHECKING:
 SAMPLES, MOST_MODES = 512, 5
 # A coordinate or an input is named if it has this share of the largest one's part in a mode.
 NAMED = 0.4
-# Inputs are integrated into a memory if a step moves it by less than this many standard deviations.
-GRADUAL = 0.25
+# Inputs are integrated into a memory if no step moves it by this many standard deviations.
+GRADUAL = 0.75
 # A cue gates a mode if it makes it so many times as fast.
 GATED = 5.0
 # In standard deviations of the coordinate, and in time constants.
@@ -31,7 +31,7 @@ PUSH, FOLLOWED = 0.5, 2.0
 
 
 def time_scales(
-    explanation: "Explanation", bench: Bench, held: Collection[str], cues: Collection[str]
+    explanation: Explanation, bench: Bench, held: Collection[str], cues: Collection[str]
 ) -> Iterator[Motif]:
     """Coordinates that are `held` in memories have no one time constant. `cues` only gate."""
     system, names = explanation.system, np.array(explanation.system.names)
@@ -48,11 +48,12 @@ def time_scales(
     lasting = _lasting_mode(explanation, multipliers)
     for mode in modes[:MOST_MODES]:
         leader, own = int(parts[:, mode].argmax()), _named(names, parts[:, mode])
-        sizes = np.sqrt(np.mean(np.abs(moves @ left[mode]) ** 2, 1))
+        kicks = np.abs(moves @ left[mode])
+        sizes = np.sqrt(np.mean(kicks**2, 1))
         inputs = _named(np.array(system.input_names), sizes * is_drive)
         rate = np.log(complex(multipliers[mode]) or 1e-300)
         steps = 1 / max(abs(rate.real), 1e-300)
-        is_gradual = sizes @ is_drive < GRADUAL * np.std(x.numpy() @ left[mode])
+        is_gradual = kicks[is_drive].max(initial=0.0) < GRADUAL * np.std(x.numpy() @ left[mode])
         if names[leader] in held or (on_a_line[leader] and inputs and is_gradual):
             if not (inputs and is_gradual):
                 continue
@@ -147,9 +148,7 @@ def _named(names: np.ndarray, parts: np.ndarray) -> list[str]:
     return names[parts > NAMED * parts.max(initial=0.0)].tolist()
 
 
-def _moves_by_input(
-    explanation: "Explanation", x: torch.Tensor, drives: torch.Tensor
-) -> np.ndarray:
+def _moves_by_input(explanation: Explanation, x: torch.Tensor, drives: torch.Tensor) -> np.ndarray:
     """`(input, sample, coordinate)`: what a step owes to an input's being off its mean."""
     system, moves = explanation.system, np.empty((drives.shape[1], *x.shape))
     for k in range(drives.shape[1]):
@@ -159,7 +158,7 @@ def _moves_by_input(
     return np.nan_to_num(moves)
 
 
-def _on_a_line(explanation: "Explanation", bench: Bench) -> np.ndarray:
+def _on_a_line(explanation: Explanation, bench: Bench) -> np.ndarray:
     """Masks the coordinates that vary most along the equations' line attractors."""
     leaders = [
         (manifold.states.std(0) / bench.spreads).argmax()
@@ -170,7 +169,7 @@ def _on_a_line(explanation: "Explanation", bench: Bench) -> np.ndarray:
     return np.isin(np.arange(len(bench.spreads)), leaders)
 
 
-def _lasting_mode(explanation: "Explanation", multipliers: np.ndarray) -> int | None:
+def _lasting_mode(explanation: Explanation, multipliers: np.ndarray) -> int | None:
     """The rotating mode that is nearest to the equations' lasting oscillation, if they have one."""
     fate = explanation.model.fate
     if fate.verdict != "oscillation" or not fate.period or not multipliers.imag.any():

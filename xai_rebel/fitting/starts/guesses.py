@@ -56,7 +56,7 @@ class Guesses:
         forms: list[WeakForm],
         settings: Settings,
         blank: np.ndarray | None = None,
-    ) -> "Guesses":
+    ) -> Guesses:
         blank = tuned_shapes(forms[0], offer, settings.data) if blank is None else blank
         everything = np.ones(len(offer.complexity), bool)
         designs = (form.design(offer.library, blank, everything) for form in forms)

@@ -25,7 +25,9 @@ class Cells:
     def of(self, kind: str, weights: Sequence[Tensor], layers: int, has_bias: bool) -> StockRNN:
         with _disable_current_modes():
             for others, cell in self._known:
-                if len(others) == len(weights) and all(map(torch.equal, others, weights)):
+                if len(others) == len(weights) and all(
+                    map(torch.equal, others, weights, strict=True)
+                ):
                     return cell
             parts = ["weight_ih", "weight_hh", *["bias_ih", "bias_hh"] * has_bias, "weight_hr"]
             names = [f"{p}_l{k}" for k in range(layers) for p in parts[: len(weights) // layers]]

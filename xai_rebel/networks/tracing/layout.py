@@ -48,7 +48,7 @@ class Layout:
     roles: dict[str, tuple[str, int | None]]
 
     @classmethod
-    def of(cls, leaves: dict[str, Any], axes: Axes) -> "Layout | None":
+    def of(cls, leaves: dict[str, Any], axes: Axes) -> Layout | None:
         """None if the arguments have no such axes."""
         leaves = {path: _padded(leaf, axes[0] == 0) for path, leaf in leaves.items()}
         arrays = [x for x in leaves.values() if isinstance(x, Tensor)]

@@ -40,7 +40,7 @@ NUMPY_MEANS: dict[str, Any] = {
     "normal": lambda loc=0.0, scale=1.0, size=(): loc + scale * np.zeros(size),
     "uniform": lambda low=0.0, high=1.0, size=(): (low + high) * np.full(size, 0.5),
 }
-_quiet: ContextVar["WithoutNoise | None"] = ContextVar("without noise", default=None)
+_quiet: ContextVar[WithoutNoise | None] = ContextVar("without noise", default=None)
 
 
 class Mode(TorchDispatchMode):

@@ -38,7 +38,7 @@ class Node(NamedTuple):
     time: int
     is_absolute: bool = False
 
-    def shifted(self, steps: int) -> "Node":
+    def shifted(self, steps: int) -> Node:
         return self._replace(time=self.time + steps)
 
 
@@ -112,7 +112,7 @@ class Roles:
             return now is None
         if len(now.rows) != len(before.rows) or not _alike(now.call.weights, before.call.weights):
             return False
-        return all(map(self.follows, now.operands, before.operands))
+        return all(map(self.follows, now.operands, before.operands, strict=False))
 
     def follows(self, ids: np.ndarray, earlier: np.ndarray) -> bool:
         """Whether these numbers are the same roles one step later, or the same constants."""

@@ -31,7 +31,7 @@ class Scan(NamedTuple):
     is_log_product: bool
     is_log_total: bool
 
-    def shifted(self) -> "Scan":
+    def shifted(self) -> Scan:
         return self._replace(product=self.product.shifted(1), total=self.total.shifted(1))
 
     def begin(self, code: Assembler) -> None:

@@ -51,7 +51,7 @@ class Signature:
         starts = torch.cat([starts for _, starts in drives if starts is not None])
         return Drive(tuple(trial for trials, _ in drives for trial in trials), starts)
 
-    def for_tokens_alone(self) -> "Signature | None":
+    def for_tokens_alone(self) -> Signature | None:
         """That of a network which is passed as such, and takes tokens as `(trial, time)`."""
         if self.table is None:
             return None

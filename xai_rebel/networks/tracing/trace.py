@@ -68,7 +68,7 @@ def trace(model: nn.Module, items: list[Any], may_pool: bool = True) -> Network:
     raise max(failures, key=lambda failure: min(failure.rank, Untraceable.rank))
 
 
-def _examples(model: nn.Module, items: list[Any], may_pool: bool) -> Iterator["Example"]:
+def _examples(model: nn.Module, items: list[Any], may_pool: bool) -> Iterator[Example]:
     """Each way in which the first item could be a batch for the model."""
     # Either order is tried, but packed sequences and square batches go by the model's own layers.
     time_first = any(not m.batch_first for m in model.modules() if isinstance(m, nn.RNNBase))

@@ -58,7 +58,7 @@ class Autoregression:
             samples.append(past @ self.L.T + self.mean)
         return torch.stack(samples, 1)
 
-    def faded(self, fading: float) -> "Autoregression":
+    def faded(self, fading: float) -> Autoregression:
         """Forecasts k steps ahead move to the mean by the factor `fading`ᵏ."""
         return replace(self, M=fading * self.M, h=fading * self.h)
 

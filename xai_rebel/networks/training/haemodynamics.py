@@ -51,7 +51,7 @@ class Deconvolution:
     scans: Autoregression
 
     @classmethod
-    def fit(cls, series: Series, kernel: Tensor) -> "Deconvolution":
+    def fit(cls, series: Series, kernel: Tensor) -> Deconvolution:
         reach, size = len(kernel), 16 * len(kernel)
         transfer = torch.fft.rfft(kernel, size)
         inverse = transfer.conj() / (transfer.abs() ** 2 + _noise_ratio(series, kernel))

@@ -26,7 +26,7 @@ class Observer:
     deconvolution: Deconvolution | None
 
     @classmethod
-    def fit(cls, series: Series, kernel: Tensor | None, units: int | None) -> "Observer":
+    def fit(cls, series: Series, kernel: Tensor | None, units: int | None) -> Observer:
         deconvolution = None if kernel is None else Deconvolution.fit(series, kernel)
         signal = series if deconvolution is None else deconvolution.whole(series)
         full = fit_autoregression(signal)

@@ -20,7 +20,7 @@ class LinearStart:
     autoregression: Autoregression
     encoder: Tensor
 
-    def with_units(self, units: int) -> "LinearStart":
+    def with_units(self, units: int) -> LinearStart:
         """The leading units, or all and some idle ones. None of its modes grows."""
         model, encoder = self.model.padded(units, 0), self.encoder
         encoder = resized(encoder, (units, encoder.shape[1]))

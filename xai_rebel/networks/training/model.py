@@ -43,11 +43,11 @@ class Model(NamedTuple):
             samples.append(z @ self.B.mT)
         return torch.stack(samples, -3) + self.bias[..., None, None, :]
 
-    def padded(self, units: int, hidden: int) -> "Model":
+    def padded(self, units: int, hidden: int) -> Model:
         """With idle units and hidden units added, or the last ones cut off."""
         n, m, width, channels = units, hidden, self.C.shape[1], len(self.B)
         shapes = (n, n), (n, m), (m, n), (m,), (n,), (n, width), (channels, n), (channels,)
-        return Model(*map(resized, self, shapes))
+        return Model(*map(resized, self, shapes, strict=True))
 
 
 def stacked(models: Sequence[Model]) -> Model:

@@ -28,7 +28,7 @@ class Windows(NamedTuple):
     seen: Tensor
     whitening: Tensor
 
-    def at(self, origins: Tensor) -> "Windows":
+    def at(self, origins: Tensor) -> Windows:
         followed = (values[:, origins] for values in (self.inputs, self.targets, self.seen))
         return Windows(self.states[origins], *followed, self.whitening)  # type: ignore[call-arg]
 

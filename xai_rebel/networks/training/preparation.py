@@ -26,7 +26,7 @@ class Recording:
     nuisance: tuple[Tensor, ...]
 
     @classmethod
-    def of(cls, data: Trajectories, nuisance: Any = None) -> "Recording":
+    def of(cls, data: Trajectories, nuisance: Any = None) -> Recording:
         """`nuisance` names columns of the data, or holds the signals themselves."""
         _check_runs(data)
         nuisance = [nuisance] if isinstance(nuisance, str) else nuisance
@@ -47,7 +47,7 @@ class Recording:
                              "for each sample.")  # fmt: skip
         return cls(data, signals)
 
-    def centred(self) -> "Recording":
+    def centred(self) -> Recording:
         """With every run moved to the common mean, since a scanner's baseline differs by run."""
 
         def levelled(runs: tuple[Tensor, ...]) -> tuple[Tensor, ...]:

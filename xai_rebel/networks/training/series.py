@@ -22,7 +22,7 @@ class Series:
     stretch: Tensor
 
     @classmethod
-    def of(cls, runs: Sequence[Tensor], inputs: Sequence[Tensor]) -> "Series":
+    def of(cls, runs: Sequence[Tensor], inputs: Sequence[Tensor]) -> Series:
         lengths = torch.tensor([len(run) for run in runs])
         x, u = torch.cat(list(runs)).cpu(), torch.cat(list(inputs)).cpu()
         return cls(x, u, torch.repeat_interleave(lengths))
@@ -43,7 +43,7 @@ class Series:
     def last(self) -> Tensor:
         return torch.searchsorted(self.stretch, self.stretch, right=True) - 1
 
-    def part(self, chosen: Tensor) -> "Series":
+    def part(self, chosen: Tensor) -> Series:
         """The rows of a mask. Where rows are left out, a new stretch begins."""
         rows = chosen.nonzero()[:, 0]
         breaks = (rows.diff() > 1) | (self.stretch[rows].diff() > 0)
@@ -68,7 +68,7 @@ class Series:
             return self.stretch * min(FOLDS, count) // count
         return torch.arange(len(self)) * FOLDS // len(self)
 
-    def interpolated(self) -> "Series":
+    def interpolated(self) -> Series:
         """With straight lines through the gaps, and the mean where a stretch has no value."""
         x = self.x.clone()
         for stretch in x.split(self.lengths):
