@@ -3,6 +3,7 @@
 from dataclasses import replace
 
 import numpy as np
+import torch
 
 from xai_rebel.analysis.verdict import long_run
 from xai_rebel.explanation.firmness import Votes
@@ -13,6 +14,9 @@ from xai_rebel.explanation.search import Found
 from xai_rebel.fitting import search
 from xai_rebel.fitting.front import trade_offs
 
+# A coordinate remembers if resting runs keep this share of their spread in it.
+KEPT = 0.5
+
 
 class _Judge:
     """Holds the validation runs, which no fit has seen."""
@@ -20,6 +24,21 @@ class _Judge:
     def __init__(self, experiment: Experiment, project: Projection) -> None:
         self.experiment, self.groups = experiment, tuple(map(project, experiment.validation()))
         self.held = None if experiment.held is None else project.encode_inputs(experiment.held)
+
+    def shares_the_fate(self, found: Found) -> bool:
+        """Whether the long run gets the network's verdict, and no memory of it fades."""
+        experiment, system = self.experiment, found.system
+        if (resting := experiment.resting) is not None and self.held is not None:
+            starts, steps = (
+                found.basis.encode(resting.states[:, -1]),
+                experiment.settings.network.settling_steps,
+            )
+            inputs = torch.from_numpy(self.held).expand(len(starts), steps, -1)
+            before, after = starts.std(0), system.run(starts, steps, inputs)[:, -1].std(0)
+            is_memory = before > KEPT * found.basis.encode(resting.states[:, 0]).std(0)
+            if not (after > KEPT * before)[is_memory].all():
+                return False
+        return long_run(system, self.held).verdict == experiment.fate.verdict
 
     def __call__(self, front: Reduction, places: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """The errors and the scores of the models at these places."""
@@ -44,7 +63,8 @@ def choose(
     settings, judge = experiment.settings.network, _Judge(experiment, project)
     found, errors, scores = [], [], []
     for front in fronts:
-        leading = front.ranked()[: settings.chaotic_finalists * experiment.is_chaotic]
+        has_subtle_fate = experiment.is_chaotic or experiment.resting is not None
+        leading = front.ranked()[: settings.finalists * has_subtle_fate]
         places = np.array(sorted({*front.by_size().values(), *leading}))
         own_errors, own_scores = judge(front, places)
         found += [Found(front, place, experiment.own_start) for place in places]
@@ -93,7 +113,7 @@ def _validation_errors(experiment: Experiment, long: np.ndarray, *others: np.nda
 
 
 def _winner(judge: _Judge, found: list[Found], scores: list[float]) -> int:
-    """The best model whose long run gets the network's verdict, unless it is far behind.
+    """The best model that shares the network's fate, unless it is far behind.
 
     A cloud of states cannot tell chaos from a long cycle that visits the same places, and short
     trials cannot tell a memory from slow growth.
@@ -106,6 +126,4 @@ def _winner(judge: _Judge, found: list[Found], scores: list[float]) -> int:
         settings.wrong_fate_driven if experiment.is_driven else settings.wrong_fate
     )
     near = (k for k in order if scores[k] < limit)
-    return next(
-        (k for k in near if long_run(found[k].system, judge.held).verdict == verdict), order[0]
-    )
+    return next((k for k in near if judge.shares_the_fate(found[k])), order[0])

@@ -480,8 +480,8 @@ class NetworkSettings:
     # this score, or less if its inputs are there to drive it.
     wrong_fate: float = 200.0
     wrong_fate_driven: float = 50.0
-    # Under chaos, so many of the best models compete beside those of each size.
-    chaotic_finalists: int = 12
+    # With chaos or memories, so many of the best models compete beside those of each size.
+    finalists: int = 12
     # The chosen terms are chosen again on so many halves of the runs, among so many further
     # weights, at prices up to this factor higher and lower. What recurs may score this much worse.
     resamples: int = 8
