@@ -11,6 +11,7 @@ from xai_rebel.explanation import coordinates
 from xai_rebel.explanation.latent import Latent
 from xai_rebel.explanation.readability import depends_on
 from xai_rebel.fitting.population import Candidates
+from xai_rebel.fitting.solver import Task, refit
 
 # Eigenvectors that are closer to parallel than this condition number make no frame.
 MOST_SKEWED = 30.0
@@ -34,7 +35,15 @@ def starts(objective: Latent, linear: Candidates, network: System, seed: int) ->
         frame, count = coordinates.kink_frame(objective, form)
         kinks = [relu(sympy.Symbol(name)) for name in library.names[:count]]
         kinds.append((frame, affine | np.isin(library.terms, kinks)))
-    return Candidates.joined([_regressed(objective, *kind) for kind in kinds])
+    found = [_regressed(objective, *kind) for kind in kinds]
+    # Behind a saturating output a coordinate can stray unseen, so this start learns the state first.
+    of_the_state = replace(objective, readout=None)
+    task, iterations = (
+        Task(of_the_state, objective.settings.search.warm_up_gain),
+        objective.settings.output.first_iterations,
+    )
+    found[1] = refit([task], [of_the_state.adopt(found[1][None], None)], iterations)[0][0]
+    return Candidates.joined(found)
 
 
 def turned(objective: Latent, model: Candidates) -> Candidates:
