@@ -23,7 +23,7 @@ def judge(label, network, inputs, unseen, note=lambda explanation: ""):
     explanation, seconds = timed(rebel.explain, network, inputs)
     truth, ours = rebel.simulate(network, inputs=unseen).stacked(), explanation.predict
     if explanation.fidelity.target == "output":
-        truth, ours = network.observe(truth), explanation.predict_output
+        truth, ours = explanation.network.observe(truth), explanation.predict_output
     pair = truth[:, 1:], ours(inputs=unseen)[:, 1:-1]
     error = unexplained(*(values.flatten(0, 1).numpy() for values in pair))
     size = f"{explanation.size} in {len(explanation.system.names)}"

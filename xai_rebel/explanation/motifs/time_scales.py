@@ -54,7 +54,10 @@ def time_scales(
         rate = np.log(complex(multipliers[mode]) or 1e-300)
         steps = 1 / max(abs(rate.real), 1e-300)
         is_gradual = kicks[is_drive].max(initial=0.0) < GRADUAL * np.std(x.numpy() @ left[mode])
-        if names[leader] in held or (on_a_line[leader] and inputs and is_gradual):
+        by_sample = left[mode].real @ jacobians.numpy() @ vectors[:, mode].real
+        gated = None if rate.imag else _gated(by_sample, drives[kept], bench.steps)
+        is_accumulating = on_a_line[leader] and inputs and is_gradual and not gated
+        if names[leader] in held or is_accumulating:
             if not (inputs and is_gradual):
                 continue
             kind: MotifKind = "integrator"
@@ -62,13 +65,7 @@ def time_scales(
             text = f"{subject(own, 'integrate')} {listed(inputs)} {where}"
             details: dict[str, Any] = {}
             steps = bench.steps
-        elif not rate.imag and (
-            gated := _gated(
-                left[mode].real @ jacobians.numpy() @ vectors[:, mode].real,
-                drives[kept],
-                bench.steps,
-            )
-        ):
+        elif gated:
             gate, is_on, steps = system.input_names[gated[0]], *gated[1:]
             inputs, kind = [name for name in inputs if name != gate], "filter"
             text, details = _sample_and_hold(own, inputs, gate, is_on, steps * system.dt, system.dt)
