@@ -36,7 +36,7 @@ def starts(objective: Latent, linear: Candidates, network: System, seed: int) ->
         kinks = [relu(sympy.Symbol(name)) for name in library.names[:count]]
         kinds.append((frame, affine | np.isin(library.terms, kinks)))
     found = [_regressed(objective, *kind) for kind in kinds]
-    # Behind a saturating output a coordinate can stray unseen, so this start learns the state first.
+    # A coordinate can stray unseen behind a saturating output, so this one learns the state first.
     of_the_state = replace(objective, readout=None)
     task, iterations = (
         Task(of_the_state, objective.settings.search.warm_up_gain),
