@@ -12,6 +12,7 @@ from xai_rebel.core.library import relu
 from xai_rebel.core.system import System
 from xai_rebel.core.threads import without_warnings
 from xai_rebel.explanation.latent import Latent
+from xai_rebel.explanation.readability import depends_on
 from xai_rebel.fitting.population import Candidates
 from xai_rebel.fitting.starts.guesses import Guesses
 
@@ -199,7 +200,7 @@ def _regressions(
 def _with_nonlinear_inputs(guesses: Guesses, linear: Candidates) -> Candidates:
     """The linear model with those terms of the inputs alone that pay. These cannot blow up."""
     library, offer = guesses.library, guesses.offer
-    on_inputs = [all(s.name not in library.names for s in t.free_symbols) for t in library.terms]
+    on_inputs = ~depends_on(library, library.names)
     found = guesses.sparse(guesses.subsets(offer.simple & (on_inputs | (offer.complexity <= 1))))
     added = library.weights(found.support[-1]) & on_inputs
     return guesses.model(library.weights(linear.support) | added)

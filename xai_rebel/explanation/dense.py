@@ -35,15 +35,16 @@ def starts(objective: Latent, linear: Candidates, network: System, seed: int) ->
         frame, count = coordinates.kink_frame(objective, form)
         kinks = [relu(sympy.Symbol(name)) for name in library.names[:count]]
         kinds.append((frame, affine | np.isin(library.terms, kinks)))
-    found = [_regressed(objective, *kind) for kind in kinds]
-    # A coordinate can stray unseen behind a saturating output, so this one learns the state first.
-    of_the_state = replace(objective, readout=None)
-    task, iterations = (
-        Task(of_the_state, objective.settings.search.warm_up_gain),
-        objective.settings.output.first_iterations,
-    )
-    found[1] = refit([task], [of_the_state.adopt(found[1][None], None)], iterations)[0][0]
-    return Candidates.joined(found)
+    monomials, saturating, *kinked = (_regressed(objective, *kind) for kind in kinds)
+    return Candidates.joined([monomials, _fitted_to_the_state(objective, saturating), *kinked])
+
+
+def _fitted_to_the_state(objective: Latent, start: Candidates) -> Candidates:
+    """Fitted to the output at once, a coordinate can stray unseen behind its saturation."""
+    settings, of_the_state = objective.settings, replace(objective, readout=None)
+    task = Task(of_the_state, settings.search.warm_up_gain)
+    adopted = of_the_state.adopt(start[None], None)
+    return refit([task], [adopted], settings.output.first_iterations)[0][0]
 
 
 def turned(objective: Latent, model: Candidates) -> Candidates:

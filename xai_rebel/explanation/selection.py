@@ -27,18 +27,18 @@ class _Judge:
 
     def shares_the_fate(self, found: Found) -> bool:
         """Whether the long run gets the network's verdict, and no memory of it fades."""
-        experiment, system = self.experiment, found.system
-        if (resting := experiment.resting) is not None and self.held is not None:
-            starts, steps = (
-                found.basis.encode(resting.states[:, -1]),
-                experiment.settings.network.settling_steps,
-            )
-            inputs = torch.from_numpy(self.held).expand(len(starts), steps, -1)
-            before, after = starts.std(0), system.run(starts, steps, inputs)[:, -1].std(0)
-            is_memory = before > KEPT * found.basis.encode(resting.states[:, 0]).std(0)
-            if not (after > KEPT * before)[is_memory].all():
-                return False
-        return long_run(system, self.held).verdict == experiment.fate.verdict
+        verdict = self.experiment.fate.verdict
+        return self._keeps_memories(found) and long_run(found.system, self.held).verdict == verdict
+
+    def _keeps_memories(self, found: Found) -> bool:
+        resting, steps = self.experiment.resting, self.experiment.settings.network.settling_steps
+        if resting is None or self.held is None:
+            return True
+        firsts, ends = (found.basis.encode(resting.states[:, step]) for step in (0, -1))
+        inputs = torch.from_numpy(self.held).expand(len(ends), steps, -1)
+        before, after = ends.std(0), found.system.run(ends, steps, inputs)[:, -1].std(0)
+        is_memory = before > KEPT * firsts.std(0)
+        return bool((after > KEPT * before)[is_memory].all())
 
     def __call__(self, front: Reduction, places: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """The errors and the scores of the models at these places."""
